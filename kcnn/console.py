@@ -61,7 +61,9 @@ class Result(ABC):
     def __rich__(self) -> RenderableType: ...
 
     def __repr__(self) -> str:
-        console = Console(width=120, markup=False, emoji=False, color_system=None, force_jupyter=False)
+        console = Console(
+            width=120, markup=False, emoji=False, color_system=None, force_jupyter=False
+        )
         with console.capture() as captured:
             console.print(self)
         return "\n".join(line.rstrip() for line in captured.get().splitlines())
