@@ -1,0 +1,29 @@
+"""Runs in MLflow: writing them, reading them back and comparing them."""
+
+from kcnn.runs.active import ActiveRun
+from kcnn.runs.names import (
+    DATA_NAME_TAG,
+    DATA_TAG,
+    FINAL_TAG,
+    OBJECTIVE_TAG,
+    OUTCOME_TAG,
+    REASON_TAG,
+    ROLE_TAG,
+    higher_is_better,
+)
+from kcnn.runs.record import Run
+from kcnn.runs.store import Store
+
+__all__ = [
+    "DATA_NAME_TAG",
+    "DATA_TAG",
+    "FINAL_TAG",
+    "OBJECTIVE_TAG",
+    "OUTCOME_TAG",
+    "REASON_TAG",
+    "ROLE_TAG",
+    "ActiveRun",
+    "Run",
+    "Store",
+    "higher_is_better",
+]

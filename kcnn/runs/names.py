@@ -1,0 +1,57 @@
+"""The tags that kcnn sets on a run, and how values are spelled inside MLflow's limits."""
+
+import hashlib
+import json
+import re
+from functools import lru_cache
+from typing import Any
+
+FORMAT = 1
+
+FORMAT_TAG = "kcnn.format"
+DATA_TAG = "kcnn.data"  # the data set's fingerprint
+DATA_NAME_TAG = "kcnn.data_name"
+OBJECTIVE_TAG = "kcnn.objective"  # the validation metric that ranks the run
+ROLE_TAG = "kcnn.role"  # search, study, trial, confirmation or repeat; a plain training has none
+OUTCOME_TAG = "kcnn.outcome"  # what MLflow's status cannot say: diverged, stopped
+REASON_TAG = "kcnn.reason"  # why the run did not finish
+FINAL_TAG = "kcnn.final_run"  # on a search: the run that holds its model
+OWNER_TAG = "kcnn.owner"  # the process that writes the run
+PARENT_TAG = "mlflow.parentRunId"
+
+LONGEST_KEY = 250
+LONGEST_VALUE = 5000
+
+_SCORES = {"accuracy", "acc", "auc", "f1", "precision", "recall", "r2"}
+
+
+def higher_is_better(metric: str) -> bool:
+    """True of scores such as `val_macro_f1`; false of losses, errors and costs."""
+    return not _SCORES.isdisjoint(metric.lower().split("_"))
+
+
+def spell_key(key: str) -> str:
+    """MLflow refuses brackets and the like in a key, and anything that is not a plain path."""
+    parts = re.sub(r"[^\w\-. /]", "_", key).split("/")
+    return "/".join(part if part.strip(".") else "_" for part in parts).lstrip(".")[:LONGEST_KEY]
+
+
+def shorten(text: str) -> str:
+    """Texts that differ only past MLflow's limit still differ after the cut."""
+    if len(text) <= LONGEST_VALUE:
+        return text
+    return f"{text[: LONGEST_VALUE - 20]}...{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+
+
+def spell_value(value: Any) -> str:
+    """JSON, but with no quotes around text that cannot be mistaken for anything else."""
+    plain = isinstance(value, str) and read_value(value) == value
+    return shorten(value if plain else json.dumps(value))
+
+
+@lru_cache(maxsize=4096)  # the runs of a search share most of their values
+def read_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
