@@ -42,6 +42,7 @@ class Dataset:
     target_names: tuple[str, ...] = ()
     # In a forecast, the input channels whose future is the target; y is (n, horizon, targets).
     target_channels: tuple[int, ...] = ()
+    season: int | None = None  # steps in a day, week or year, if one window holds that many
     reading: dict[str, Any] = field(default_factory=dict)  # how a file becomes an array, as JSON
     notes: tuple[str, ...] = ()  # what the user should know about the data, a sentence each
 
