@@ -12,12 +12,15 @@ FORMAT_TAG = "kcnn.format"
 DATA_TAG = "kcnn.data"  # the data set's fingerprint
 DATA_NAME_TAG = "kcnn.data_name"
 OBJECTIVE_TAG = "kcnn.objective"  # the validation metric that ranks the run
-ROLE_TAG = "kcnn.role"  # search, study, trial, confirmation or repeat; a plain training has none
+ROLE_TAG = "kcnn.role"  # search, study, trial, confirmation, repeat or final; else a plain run
 OUTCOME_TAG = "kcnn.outcome"  # what MLflow's status cannot say: diverged, stopped
 REASON_TAG = "kcnn.reason"  # why the run did not finish
 FINAL_TAG = "kcnn.final_run"  # on a search: the run that holds its model
+EPOCHS_TAG = "kcnn.epochs"  # how many epochs a trial has had so far
 OWNER_TAG = "kcnn.owner"  # the process that writes the run
 PARENT_TAG = "mlflow.parentRunId"
+
+PARENT_ROLES = ("search", "study")
 
 LONGEST_KEY = 250
 LONGEST_VALUE = 5000

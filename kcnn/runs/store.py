@@ -183,7 +183,7 @@ class Store:
         run = self.find(reference)
         if final := run.tags.get(names.FINAL_TAG):
             return self.find(final)
-        if (role := run.tags.get(names.ROLE_TAG)) in ("search", "study"):
+        if (role := run.tags.get(names.ROLE_TAG)) in names.PARENT_ROLES:
             raise StoreError(f"The {role} {run.name} ({run.outcome}) has no final model.")
         return run
 

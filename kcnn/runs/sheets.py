@@ -1,0 +1,39 @@
+"""Tables as CSV and Markdown, in which the user's text stays text."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+from kcnn.console import format_value
+
+
+def show_cell(value: object) -> str:
+    """On one line, and without the control characters that a terminal would obey."""
+    text = json.dumps(value) if isinstance(value, list | dict) else format_value(value)
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def write_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in [header, *rows])
+    return text.getvalue()
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, int | float):
+        return value
+    text = show_cell(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # not a formula
+
+
+def write_markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    head, *body = ([_markdown_cell(value) for value in row] for row in [header, *rows])
+    return "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *body])
+
+
+def _markdown_cell(value: object) -> str:
+    # An underscore inside a word is no emphasis, so `val_loss` may stay readable.
+    special = r"[\\`*\[\]<>|&~$!:@]|(?<![^\W_])_|_(?![^\W_])|(?<=www)\."
+    return re.sub(special, r"\\\g<0>", show_cell(value))
