@@ -2,6 +2,8 @@
 
 from kcnn.data.catalogue import BUILTIN_NAMES
 from kcnn.data.dataset import Dataset, Split
+from kcnn.data.inputs import read_inputs
+from kcnn.data.labelled import read_labelled
 from kcnn.data.sources import Arrays, Builtin, Files, Source, as_source
 from kcnn.data.summary import summarize
 
@@ -14,5 +16,7 @@ __all__ = [
     "Source",
     "Split",
     "as_source",
+    "read_inputs",
+    "read_labelled",
     "summarize",
 ]

@@ -110,11 +110,11 @@ def pool_array_files(files: list[Path], options: FileOptions, stored: Reading | 
     subject = [(str(x.file), x.member) for x in stacks], reading.shape, reading.dtype
     decoded = cache.fetch((subject, reading.channels_first), cache.stamp_files(files), decode)
     pool = Pool(decoded.samples, decoded.digests, labels, reading, parts, notes=notes)
-    for name in {options.group, (options.test_where or "").partition("=")[0]} - {None, ""}:
-        found = {_find_part(each): each for each in arrays if _has_word(each, {str(name).lower()})}
+    for name in options.field_names:
+        found = {_find_part(each): each for each in arrays if _has_word(each, {name.lower()})}
         if found.keys() == pairs.keys():
             given = {part: (x, found[part].read()) for part, (x, _) in pairs.items()}
-            pool.fields[str(name)] = join_labels(given)[0][:, 0]
+            pool.fields[name] = join_labels(given)[0][:, 0]
     inspect_values(pool, find_white=stored is None)
     return pool
 

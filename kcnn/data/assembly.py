@@ -1,5 +1,6 @@
 """From a pool to a Dataset: problems are settled, labels encoded and splits made."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -28,11 +29,13 @@ def assemble(name: str, pool: Pool, options: FileOptions) -> Dataset:
     groups = factorize(_get_field(pool, options.group))[0] if options.group else None
     splits = split_rows(pool, targets, options, groups)
     train, validation, test = (
-        make_split(pool, targets.y, rows) for rows in (splits.train, splits.validation, splits.test)
+        make_split(pool, targets.y, rows, groups)
+        for rows in (splits.train, splits.validation, splits.test)
     )
     reading = pool.reading.override(
         {
             "task": targets.task,
+            "targets": pool.reading.targets or _name_targets(targets, ()),
             "content": content,
             "numbered_classes": bool(options.class_names),
             "options": options.model_dump(
@@ -53,19 +56,23 @@ def assemble(name: str, pool: Pool, options: FileOptions) -> Dataset:
         class_names=targets.class_names,
         target_names=_name_targets(targets, reading.targets),
         target_channels=tuple(map(reading.columns.index, channels)),
+        gap=None if options.group else pool.overlap,
         season=pool.season,
         reading=reading.model_dump(mode="json"),
-        notes=(*pool.notes, *targets.notes, *splits.notes),
+        notes=(*pool.notes, *targets.notes, *_find_twins(targets.class_names), *splits.notes),
     )
 
 
 def identify(pool: Pool) -> str:
-    return digest(pool.digests[pool.rows])
+    return digest(pool.digests[pool.rows], pool.labels)
 
 
-def make_split(pool: Pool, y: np.ndarray, rows: np.ndarray) -> Split:
+def make_split(
+    pool: Pool, y: np.ndarray, rows: np.ndarray, groups: np.ndarray | None = None
+) -> Split:
     unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1  # then y stays a view
-    return Split(pool.samples, rows, y[rows[0] : rows[-1] + 1] if unbroken else y[rows])
+    y = y[rows[0] : rows[-1] + 1] if unbroken else y[rows]
+    return Split(pool.samples, rows, y, None if groups is None else groups[rows])
 
 
 def settle_problems(pool: Pool, skip: bool) -> None:
@@ -144,6 +151,12 @@ def _matches(value: str, item: str) -> bool:
         return float(low) <= float(value) <= float(high or low)
     except ValueError:
         return value == item
+
+
+def _find_twins(names: tuple[str, ...]) -> list[str]:
+    counts = Counter(name.casefold() for name in names)
+    twins = [repr(name) for name in names if counts[name.casefold()] > 1]
+    return [f"These classes differ only in case: {list_some(twins)}."] if twins else []
 
 
 def _name_targets(targets: Targets, names: tuple[str, ...]) -> tuple[str, ...]:

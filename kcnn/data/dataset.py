@@ -16,6 +16,7 @@ class Split:
     samples: np.ndarray  # (all rows, *spatial, channels), uint8 or floating, in raw units
     rows: np.ndarray  # (n,) indices into `samples`
     y: np.ndarray  # (n,) class indices, or (n, *target_shape) float32 values in raw units
+    groups: np.ndarray | None = None  # (n,) a number for each row's speaker or patient
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -42,6 +43,7 @@ class Dataset:
     target_names: tuple[str, ...] = ()
     # In a forecast, the input channels whose future is the target; y is (n, horizon, targets).
     target_channels: tuple[int, ...] = ()
+    gap: int | None = None  # for windows in time order: the rows to leave out at a cut
     season: int | None = None  # steps in a day, week or year, if one window holds that many
     reading: dict[str, Any] = field(default_factory=dict)  # how a file becomes an array, as JSON
     notes: tuple[str, ...] = ()  # what the user should know about the data, a sentence each

@@ -73,6 +73,12 @@ class FileOptions(ArrayOptions):
     stride: PositiveInt | None = None
     look_back: bool | None = None
 
+    @property
+    def field_names(self) -> list[str]:
+        """The fields that splitting needs."""
+        names = self.group, (self.test_where or "").partition("=")[0].strip()
+        return [name for name in names if name]
+
     def allow_only(self, names: Collection[str], found: str) -> None:
         """Refuses the options that would have no effect on the data that was found."""
         allowed = {*names, *LabelOptions.model_fields, "group", "test_where"}

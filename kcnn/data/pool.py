@@ -65,12 +65,12 @@ def digest(*values: object) -> str:
     """A short name for these arrays and plain values."""
     state = hashlib.sha256()
     for value in values:
-        if isinstance(value, np.ndarray) and value.dtype != object:
-            state.update(f"{value.dtype.str}{value.shape}".encode())
-            for start in range(0, len(value), 4096):
-                state.update(value[start : start + 4096].tobytes())
-        else:
-            state.update(ascii(value.tolist() if isinstance(value, np.ndarray) else value).encode())
+        if not isinstance(value, np.ndarray):
+            state.update(ascii(value).encode())
+            continue
+        state.update(f"{value.dtype.str}{value.shape}".encode())
+        for rows in np.array_split(value, value.nbytes // 2**20 + 1):
+            state.update(ascii(rows.tolist()).encode() if rows.dtype == object else rows.tobytes())
     return state.hexdigest()[:16]
 
 

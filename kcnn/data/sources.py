@@ -101,8 +101,10 @@ class Arrays(ArrayOptions):
             groups, count = self.groups.get(), len(self.x.get())
             if groups.shape != (count,):
                 raise DataError(f"groups needs {count:,} values, as x has; got {groups.shape}.")
-            others = np.full(len(pool.labels) - count, None)  # the given splits' are not known
-            pool.fields["groups"] = np.concatenate([groups.astype(object), others])
+            others = [f"all of {part.name}" for part, (x, _) in given.items() if part for _ in x]
+            pool.fields["groups"] = np.concatenate(
+                [groups.astype(object), np.array(others, object)]
+            )
         return pool
 
     def as_file_options(self) -> FileOptions:
