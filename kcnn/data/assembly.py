@@ -112,7 +112,7 @@ def _drop_or_refuse_rare(pool: Pool, targets: Targets, options: LabelOptions) ->
     if options.rare_classes == "refuse" or len(rare) == np.count_nonzero(counts):
         raise DataError(
             f"Each class needs {needed} samples, one for each split; these have fewer: {names}. "
-            "Set data.rare_classes=keep to train on them anyway, or data.rare_classes=skip."
+            "Correct them if misspelt, or set data.rare_classes to keep or to skip."
         )
     pool.exclude(np.flatnonzero(np.isin(targets.y, rare)))
     note = f"Skipped the classes that are too small to split: {names}."

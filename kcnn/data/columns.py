@@ -18,19 +18,33 @@ _IDENTIFIER = re.compile(r"(.*[_ ])?(id|index)|unnamed: 0|__index_level_\d+__", 
 _FILE_COLUMN = re.compile(r"id|image|img|file|name|path|clip", re.IGNORECASE)
 
 
-def find_targets(table: Table, options: FileOptions, besides: Collection[str]) -> tuple[str, ...]:
+def find_targets(
+    table: Table, options: FileOptions, besides: Collection[str], long: bool = False
+) -> tuple[str, ...]:
+    """The columns named, or else the only one that could be the target."""
     if options.target:
         return tuple(map(table.find, options.target))
     taken = {*besides, *list_set_aside(table, options)}
     names = [name for name in table.columns if name not in taken]
+    if len(names) > 1:
+        names = [name for name in names if not _IDENTIFIER.fullmatch(name) or _repeats(table, name)]
+    if not names:
+        raise DataError(f"{table.files[0].name} has no column that could be the target.")
     named = [name for name in names if name.lower() in LABEL_NAMES]
-    texts = [name for name in names if not table.is_numeric(name) and _repeats(table, name)]
-    ends = [] if table.headed else [end for end in names[:1] + names[-1:] if _repeats(table, end)]
-    unlike = [name for name in names if not re.search(r"\d$", name)] if table.headed else []
-    for candidates in named, names, texts, ends, unlike:
+    guesses = [names]
+    if long:
+        guesses.append(list_inputs(table, taken))
+    else:
+        plain = [name for name in names if not _IDENTIFIER.fullmatch(name)]
+        guesses.append([n for n in plain if not table.is_numeric(n) and _repeats(table, n)])
+        if table.headed:
+            guesses.append([name for name in plain if not re.search(r"\d", name)])
+        else:
+            guesses.append([end for end in (names[0], names[-1]) if _repeats(table, end)])
+    for candidates in [named] if named else guesses:
         if len(candidates) == 1:
             return (candidates[0],)
-    columns = list_some(named or names) if table.headed else f"1 to {len(table.columns)}"
+    columns = list_some(named or names, 12) if table.headed else f"1 to {len(table.columns)}"
     raise DataError(
         f"Which column of {table.files[0].name} is the target? Set data.target to one of {columns}."
     )
@@ -45,6 +59,10 @@ def read_labels(table: Table, targets: tuple[str, ...]) -> tuple[np.ndarray, np.
     # A class may be called `-` or `?`, though in a column of numbers those mean none.
     missing = [table.missing(name) & ~np.isin(table.text(name), ["-", "?"]) for name in targets]
     return texts, np.any(missing, axis=0)
+
+
+def explain_label(table: Table, row: int, targets: tuple[str, ...]) -> str:
+    return f"{table.locate(row)} has no usable {list_some(map(repr, targets))}"
 
 
 def find_parts(table: Table) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Looks at a path and hands it to the reader for what it holds."""
 
+from collections import Counter
 from pathlib import Path
 
 from kcnn.data.array_files import is_array_file, pool_array_files
@@ -38,11 +39,8 @@ def pool_path(path: Path, options: FileOptions, stored: Reading | None) -> Pool:
 
 def _pool_folder(root: Path, options: FileOptions, stored: Reading | None) -> Pool:
     listing = list_folder(root)
-    suffixes = list(map(get_suffix, listing.names))
-    counts = {
-        kind: sum(map(known.__contains__, suffixes)) for kind, known in MEDIA_SUFFIXES.items()
-    }
-    del suffixes
+    suffixes = Counter(map(get_suffix, listing.names))
+    counts = {kind: sum(suffixes[each] for each in known) for kind, known in MEDIA_SUFFIXES.items()}
     kind = max(counts, key=counts.__getitem__)
     wanted = stored.kind if stored else options.modality
     by_form: dict[str | None, list[str]] = {}

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from datetime import datetime, time
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from statistics import median_low
 from zipfile import ZipFile
@@ -50,7 +50,15 @@ def read_sheet_rows(file: Path, sheet: str | None) -> Iterator[Row]:
         for each in sheets.values():
             each.reset_dimensions()  # some programs record them wrongly
         if sheet is None:
-            filled = [name for name, each in sheets.items() if any(map(any, each.values))]
+            # A sheet of notes has one cell a row.
+            widths = {
+                name: max(
+                    sum(cell is not None for cell in row)
+                    for row in [(), *islice(each.values, HEAD_ROWS)]
+                )
+                for name, each in sheets.items()
+            }
+            filled = [name for name in sheets if widths[name] > (max(widths.values()) > 1)]
             if len(filled) > 1:
                 raise DataError(f"{file.name} has the sheets {filled}. Choose with data.sheet.")
             sheet = (filled or list(sheets))[0]
@@ -65,46 +73,71 @@ def read_sheet_rows(file: Path, sheet: str | None) -> Iterator[Row]:
 def find_header(head: list[list[str]]) -> tuple[int | None, int]:
     """Among the first rows that are not blank: which is the header, and where data starts."""
     rows = [[cell.strip() for cell in row] for row in head]
-    extents = [max(at for at, cell in enumerate(row, 1) if cell) for row in rows]
-    body = rows[len(rows) // 2 :]
-    width = median_low(extents[len(rows) // 2 :])
-    numeric = [
-        at
-        for at in range(width)
-        if sum(at < len(row) and _is_number(row[at]) for row in body) > len(body) / 2
-    ]
-
-    def is_title(at: int) -> bool:
-        return extents[at] <= width / 2 and sum(map(_is_number, rows[at])) < 2
-
-    def is_wordy(row: list[str]) -> bool:
-        cells = [row[at] for at in numeric if at < len(row) and row[at].lower() not in MISSING]
-        numbers = [cell for cell in cells if _is_number(cell)]
-        return len(numbers) <= len(cells) / 2 and len(numbers) < len(cells)
-
-    def is_named(row: list[str]) -> bool:
-        """Steps may be called 0, 1, 2..., or by their times, beside a column called `label`."""
-        others = {cell for each in body for cell in each}
-        numbers = [cell for cell in row if cell.isdecimal()]
-        counting = [str(int(numbers[0]) + at) for at in range(len(numbers))] if numbers else []
-        known = any(cell.lower() in LABEL_NAMES and cell not in others for cell in row)
-        return known or (len(numbers) > 3 and numbers == counting and numbers[0] in "01")
-
+    body = _Body(rows[len(rows) // 2 :])
     header, start = None, 0
     while start < len(rows) - 1:
-        if not is_title(start):
-            if is_named(rows[start]) and (header is None or extents[header] < extents[start]):
-                return start, start + 1
-            if not is_wordy(rows[start]):
+        row = rows[start]
+        # A title of two cells may have passed for the header; a later row must be as full.
+        fuller = header is None or sum(map(bool, row)) >= sum(map(bool, rows[header]))
+        if _measure_width(row) <= body.width / 2 and sum(map(_is_number, row)) < 2:
+            if header is not None and _measure_width(rows[header]) >= body.width:
                 break
+        elif fuller and body.is_named_by(row):
+            return start, start + 1
+        elif fuller and body.is_unlike(row):
             header = start
-        elif header is not None and extents[header] >= width:
+        else:
             break
         start += 1
     names_a_file = any(re.search(r"\.[a-z]\w{1,3}$", cell, re.IGNORECASE) for cell in rows[start])
-    if header is None and not numeric and not names_a_file:
+    if header is None and not body.numeric and not names_a_file:
         return start, start + 1
     return header, start
+
+
+class _Body:
+    """What rows of data look like, learnt from some that lie well below any header."""
+
+    def __init__(self, rows: list[list[str]]) -> None:
+        self.width = median_low(map(_measure_width, rows))
+        columns = list(zip_longest(*rows, fillvalue=""))[: self.width]
+        self.numeric = {
+            at for at, cells in enumerate(columns) if sum(map(_is_number, cells)) > len(rows) / 2
+        }
+        self.texts = {
+            (at, _blur(cell)) for at, cells in enumerate(columns) for cell in cells
+            if cell and at not in self.numeric
+        }  # fmt: skip
+
+    def is_unlike(self, row: list[str]) -> bool:
+        """Words where the data has numbers. One bad cell beside a date is still data."""
+        cells = [cell for at, cell in enumerate(row) if at in self.numeric and cell]
+        words = [cell for cell in cells if not (_is_number(cell) or _is_failed_number(cell))]
+        return bool(words) and len(words) >= len(cells) / 2 and not self._shares_text(row)
+
+    def is_named_by(self, row: list[str]) -> bool:
+        """Steps may be called 0, 1, 2..., or by their times, beside a column called `label`."""
+        numbers = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 10]
+        counts = len(numbers) > 3 and any(
+            numbers == list(range(first, first + len(numbers))) for first in (0, 1)
+        )
+        named = any(cell.lower() in LABEL_NAMES for cell in row)
+        return (counts or named) and not self._shares_text(row)
+
+    def _shares_text(self, row: list[str]) -> bool:
+        return any((at, _blur(cell)) in self.texts for at, cell in enumerate(row))
+
+
+def _measure_width(row: list[str]) -> int:
+    return max(at for at, cell in enumerate(row, 1) if cell)
+
+
+def _blur(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
+
+
+def _is_failed_number(cell: str) -> bool:
+    return cell.lower().lstrip("+-") in (*MISSING, "inf", "infinity") or cell.endswith("!")
 
 
 def _is_number(cell: str) -> bool:

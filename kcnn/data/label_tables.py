@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from kcnn.data.columns import find_parts, find_targets, read_fields, read_labels
+from kcnn.data.labels import name_value
 from kcnn.data.layouts import Folders, Layout
 from kcnn.data.options import FileOptions
 from kcnn.data.pool import find_part, list_some
@@ -96,5 +97,5 @@ def _report_unlisted(layout: Layout, unlisted: list[str], source: str) -> None:
 
 
 def _list_endings(path: str) -> list[str]:
-    pieces = path.split("/")
+    pieces = name_value(path).split("/")
     return ["/".join(pieces[start:]) for start in range(len(pieces))]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 
@@ -30,7 +31,8 @@ def name_value(value: object) -> str:
     """The same name for 2, 2.0 and "2"."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return normalize("NFC", text)  # macOS stores an accent apart from its letter
 
 
 def factorize(values: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
+from math import prod
 
 import numpy as np
 
 from kcnn.data import columns, series
 from kcnn.data.grids import LABEL_NAMES
+from kcnn.data.labels import natural_key
 from kcnn.data.options import FileOptions
 from kcnn.data.pool import Pool, list_some
 from kcnn.data.reading import Reading
@@ -19,23 +21,17 @@ OPTIONS = {*series.OPTIONS, "target", "ignore", "decimal", "sheet"}
 def pool_rows(table: Table, options: FileOptions, stored: Reading | None) -> Pool:
     if stored is None:
         options.allow_only(OPTIONS, "a table with one series a row")
-    known = stored and stored.targets and set(stored.targets) <= set(table.columns)
-    targets = stored.targets if stored and known else columns.find_targets(table, options, ())
+    known = stored.targets if stored and set(stored.targets) <= set(table.columns) else ()
+    targets = known or columns.find_targets(table, options, ())
     set_aside = {*targets, *columns.list_set_aside(table, options)}
     if stored:
         steps = match_steps(table, stored, set_aside)
     else:
-        names = columns.drop_labels(table, columns.list_inputs(table, set_aside), targets)
-        steps = arrange_steps(names)
-        if len(steps) < 2:
-            raise DataError(
-                f"{table.files[0].name} has too few columns of numbers for one series a row. "
-                "If it is one long series, set data.window."
-            )
+        steps = _find_steps(table, set_aside, targets)
     values, faults = read_series(table, steps)
     labels, unlabelled = columns.read_labels(table, targets)
     for row in np.flatnonzero(unlabelled).tolist():
-        faults[row] = f"{table.locate(row)} has no usable {list_some(map(repr, targets))}"
+        faults[row] = columns.explain_label(table, row, targets)
     pool = series.pool_series(values, labels, columns.find_parts(table), faults, options, stored)
     used = [name for step in steps for name in step]
     pool.reading = pool.reading.override({"columns": tuple(used), "targets": targets})
@@ -49,11 +45,37 @@ def pool_rows(table: Table, options: FileOptions, stored: Reading | None) -> Poo
     return pool
 
 
+def _find_steps(
+    table: Table, set_aside: set[str], targets: tuple[str, ...]
+) -> list[tuple[str, ...]]:
+    names = columns.drop_labels(table, columns.list_inputs(table, set_aside), targets)
+    others = [name for name in table.columns if name not in set_aside]
+    if len(names) < 2:
+        texts = [name for name in others if not table.is_numeric(name)]
+        example = f" ({table.explain(0, texts[-1])})" if texts else ""
+        raise DataError(
+            f"{table.files[0].name} has too few columns of numbers for one series a row{example}. "
+            "If it is one long series, set data.window."
+        )
+    # A step that is mostly empty or text must be reported, not closed up.
+    numeric, kin = set(names), {_name_family(name) for name in names}
+    between = others[others.index(names[0]) : others.index(names[-1]) + 1]
+    return arrange_steps([n for n in between if n in numeric or _name_family(n) in kin])
+
+
+def _name_family(name: str) -> str:
+    return re.sub(r"[-+]?\d+([.,]\d+)?", "#", name)
+
+
 def arrange_steps(names: list[str]) -> list[tuple[str, ...]]:
     """The columns of each step. Beside t1, t2, t3..., a column called `age` is no step."""
     families: dict[str, list[str]] = defaultdict(list)
     for name in names:
-        families[re.sub(r"[-+]?\d+([.,]\d+)?", "#", name)].append(name)
+        families[_name_family(name)].append(name)
+    for family in families.values():
+        # t1, t10, t2 are put in order; t-3, lag_3 and dates stay as the table has them.
+        if all(re.fullmatch(r"(?!.*lag)[a-z_ ]*\d+", name, re.IGNORECASE) for name in family):
+            family.sort(key=natural_key)
     longest = max(map(len, families.values()), default=0)
     channels = [family for family in families.values() if len(family) == longest]
     numbered = sum(len(family) for family in families.values() if len(family) > 1)
@@ -67,26 +89,30 @@ def arrange_steps(names: list[str]) -> list[tuple[str, ...]]:
 
 def match_steps(table: Table, stored: Reading, set_aside: set[str]) -> list[tuple[str, ...]]:
     """The columns of a new table that a trained model reads: by name, if both have names."""
-    length, channels = stored.shape[0], stored.shape[-1]
+    trained = FileOptions(**stored.options)
+    others = {*stored.targets, *trained.field_names, *(trained.ignore or ())}
     absent = [name for name in stored.columns if name not in table.columns]
-    if table.headed and stored.columns and not absent:
-        return list(zip(*[iter(stored.columns)] * channels, strict=True))
-    if table.headed and absent and not (stored.columns[0].isdecimal() or stored.resize):
-        raise DataError(
-            f"The model expects {stored.describe()}, and {table.files[0].name} lacks the "
-            f"columns {list_some(absent)}."
-        )
     if table.headed:
-        set_aside = set_aside | {name for name in table.columns if name.lower() in LABEL_NAMES}
-    names = columns.list_inputs(table, set_aside)
-    if not (table.headed or set_aside & set(table.columns)) and len(names) != length:
-        # Without a header, the label may or may not still be where it was in training.
-        for end in [name for name in names[:1] + names[-1:] if name in (*stored.targets, "1")][:1]:
-            if len(names) == length + 1 or not (table.parsed[end] % 1).any():
-                names.remove(end)
-    if not names:
+        others |= {name for name in table.columns if name.lower() in LABEL_NAMES}
+    elif (absent or not stored.columns or stored.resize) and not set_aside:
+        # Only its look and the count of columns say whether the label is still in front.
+        extra = len(table.columns) == prod(stored.shape) + 1
+        whole = not (table.parsed["1"] % 1).any()
+        others = {"1"} if (whole if stored.resize else extra) else set()
+    steps = arrange_steps(columns.list_inputs(table, set_aside | others))
+    if table.headed and stored.columns and not stored.columns[0].isdecimal():
+        known = list(zip(*[iter(stored.columns)] * stored.shape[-1], strict=True))
+        longer = steps[: len(known)] == known and stored.columns[-1][-1].isdecimal()
+        if not (absent or longer):
+            return known
+        if absent and not stored.resize:
+            raise DataError(
+                f"The model expects {stored.describe()}, and {table.files[0].name} lacks the "
+                f"columns {list_some(absent)}."
+            )
+    if not steps:
         raise DataError(f"The model expects {stored.describe()}; {table.files[0].name} has none.")
-    return arrange_steps(names)
+    return steps
 
 
 def read_series(

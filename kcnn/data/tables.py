@@ -131,9 +131,9 @@ def _collect(file: Path, rows: Iterator[Row]) -> Table:
     table = Table([file], {}, np.array(lines), np.zeros(len(lines), int), header is not None)
     for at, column in enumerate(map(pa.chunked_array, chunks)):
         used = pc.not_equal(column, "").to_numpy()
-        if not used.any():
+        if not (used.any() or any(names[at : at + 1])):
             continue
-        if table.headed and at >= len(names) and not used.all():
+        if table.headed and at >= len(names):
             raise DataError(f"{table.locate(used.argmax())} has more cells than the header has.")
         name = "".join(names[at : at + 1]) or (f"Unnamed: {at}" if names else "")
         if name in table.columns:

@@ -11,6 +11,7 @@ from kcnn.data.tables import Table
 from kcnn.errors import DataError
 
 DAY = 86_400
+_SPREADSHEET_EPOCH = 25_569  # the serial number of 1970-01-01
 
 _TIME_NAME = re.compile(r"(date|time|year|month|day|week|period|timestamp|datetime|ds|t)", re.I)
 _DATE = re.compile(
@@ -47,14 +48,14 @@ def read_times(table: Table, name: str, spelling: str | None) -> tuple[np.ndarra
     if spelling is None and table.is_numeric(name):
         if np.isnan(numbers).any():
             raise DataError(f"{table.explain(int(np.isnan(numbers).argmax()), name)}.")
+        if name.lower() == "date" and 10_000 < numbers.min() <= numbers.max() < 80_000:
+            return ((numbers - _SPREADSHEET_EPOCH) * DAY).round(), True
         if not all(re.fullmatch(r"(19|20)\d\d[01]\d([0-3]\d)?", c) for c in table.text(name)):
             return numbers, False
         spelling = "%Y%m%d" if numbers[0] > 1e6 else "%Y%m"
     texts = table.text(name)
-    readings = {
-        each: _parse(texts, each)
-        for each in ([spelling] if spelling else _list_spellings(texts[0]))
-    }
+    spellings = [spelling] if spelling else _list_spellings(texts[0])
+    readings = {each: _parse(texts, each) for each in spellings}
     complete = {each: times for each, times in readings.items() if not np.isnan(times).any()}
     if not complete:
         row = int(min(map(np.isnan, readings.values()), key=np.sum).argmax())

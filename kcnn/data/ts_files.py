@@ -39,9 +39,7 @@ def read_ts(file: Path) -> tuple[dict[str, list[str]], list[Case]]:
                 else:
                     raise DataError(f"{file.name} line {number}: expected @data before any series.")
                 if _is_set(header, "@timestamps"):
-                    raise DataError(
-                        f"{file.name} has time stamps; save evenly spaced values alone."
-                    )
+                    raise DataError(f"{file.name} has time stamps; kcnn reads values alone.")
     except OSError as error:
         raise DataError(f"Cannot read {file}: {error.strerror}.") from None
     if not cases:
@@ -50,10 +48,9 @@ def read_ts(file: Path) -> tuple[dict[str, list[str]], list[Case]]:
         length, channels = np.sort(shapes, axis=0)[len(shapes) // 2]
         for case in cases:
             steps, found = case.values.shape
-            if found != channels or (steps != length and _is_set(header, "@equallength")):
-                case.fault = (
-                    case.fault or f"has {steps} × {found} values, not {length} × {channels}"
-                )
+            odd = found != channels or (steps != length and _is_set(header, "@equallength"))
+            if odd and not case.fault:
+                case.fault = f"has {steps} × {found} values, not {length} × {channels}"
     return header, cases
 
 
@@ -64,9 +61,7 @@ def pool_ts_files(files: list[Path], options: FileOptions, stored: Reading | Non
     for file in files:
         header, found = read_ts(file)
         if not (_is_set(header, "@classlabel") or _is_set(header, "@targetlabel")):
-            raise DataError(
-                f"{file.name} has no labels: @classLabel and @targetLabel are not true."
-            )
+            raise DataError(f"{file.name} has no labels: @classLabel is not true.")
         cases += found
         parts += [find_part(file.name) or Part.TRAIN] * len(found)
         declared.update(header.get("@classlabel", [])[1:])

@@ -68,7 +68,9 @@ def pool_windows(table: Table, options: FileOptions, stored: Reading | None) -> 
         labels = slide(values[window:, list(map(reading.columns.index, reading.targets))], horizon)
     else:
         labels, unlabelled = columns.read_labels(table, tuple(map(table.find, reading.targets)))
-        faults += [f"{table.locate(row)} has no usable label" for row in np.flatnonzero(unlabelled)]
+        faults += [
+            columns.explain_label(table, row, reading.targets) for row in np.flatnonzero(unlabelled)
+        ]
         labels, usable = labels[last], usable & ~unlabelled[last]
     if not usable.any() and not faults:
         raise DataError(f"No unbroken stretch has {window + horizon} rows. Shorten data.window.")
@@ -177,7 +179,7 @@ def _plan(table: Table, options: FileOptions, timeline: Timeline) -> Reading:
     if options.target is None and (options.task == "forecast" or (forecast and len(inputs) == 1)):
         targets = tuple(inputs)
     else:
-        targets = columns.find_targets(table, options, set_aside)
+        targets = columns.find_targets(table, options, set_aside, long=True)
     if options.task is None and not forecast:
         forecast = inputs == list(targets) or not any(_is_label(table, name) for name in targets)
     if forecast:
