@@ -40,7 +40,7 @@ class RandomizedReLU(keras.layers.Layer):
             return _leak(slopes, x, x, key)
         # The layer multiplies by a slope, so its gradient is the same product with the upstream.
         return fusion.with_gradient(
-            lambda x, key: fusion.fuse(_leak, slopes, x, x, key),
+            lambda x, key: (fusion.fuse(_leak, slopes, x, x, key), x, key),
             lambda up, x, key: (fusion.fuse(_leak, slopes, up, x, key), ops.zeros_like(key)),
             x,
             key,

@@ -138,14 +138,6 @@ class Convolution(SpatialLayer):
         }
 
 
-def correlate(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
-    """The ordinary convolution of deep learning, with a kernel of (*window, channels, filters)."""
-    padding = window.padding
-    if padding == "causal":
-        x, padding = windows.pad(window, x), "valid"
-    return ops.conv(x, kernel, window.strides, padding, "channels_last", window.dilation)
-
-
 def _mix_channels(x: Tensor, kernel: Tensor) -> Tensor:
     return ops.conv(x, kernel, data_format="channels_last")
 
@@ -187,7 +179,7 @@ class MLPConv(Convolution):
             )
 
     def convolve(self, x: Tensor) -> Tensor:
-        y = correlate(self.window, x, self.kernel)
+        y = windows.correlate(self.window, x, self.kernel)
         for step, kernel in enumerate(self.pointwise_kernels):
             if self.use_bias:
                 y = ops.add(y, self.hidden_biases[step])
@@ -263,7 +255,7 @@ class SpectralConv(Convolution):
         return _hartley(self.spectral_kernel)
 
     def convolve(self, x: Tensor) -> Tensor:
-        return correlate(self.window, x, ops.cast(self.kernel, x.dtype))
+        return windows.correlate(self.window, x, ops.cast(self.kernel, x.dtype))
 
 
 class _SpatialPenalty(regularizers.Regularizer):

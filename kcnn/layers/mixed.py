@@ -1,14 +1,17 @@
 """Mixed pooling: a blend of each window's maximum and its average."""
 
+import math
+import operator
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
-from kcnn.layers import windows
+from kcnn.layers import unrolled, windows
 from kcnn.layers.arguments import PerAxis, check_choice, check_fraction
 from kcnn.layers.base import register
-from kcnn.layers.geometry import Shape, Tensor, Window
+from kcnn.layers.geometry import Shape, Tensor
 from kcnn.layers.pooling import WindowPooling
 
 MODES = ("fixed", "learned", "gated", "random")
@@ -61,21 +64,34 @@ class MixedPooling(WindowPooling):
             )
 
     def transform(self, x: Tensor, training: bool) -> Tensor:
-        return _blend(self.window, x, self._share_of_maximum(x, training))
+        window, gated = self.window, self.mode == "gated"
+        if unrolled.suits(window, x):
+            grid = unrolled.Grid.over(window, x)
+            if gated:
+                gate = ops.reshape(self.gate, (-1,))
+                return unrolled.pool(_gated, _gated_gradients, grid, training, x, gate)
+            options, share = (grid, self.mode == "learned"), self._share(x, training)
+            return unrolled.pool(_mixed, _mixed_gradients, options, training, x, share)
+        wide = windows.widen(x)
+        if gated:
+            share = ops.sigmoid(windows.weighted_total(window, wide, self.gate))
+        else:
+            share = self._share(x, training)
+        average = windows.total(window, wide) / windows.real_cells(window, windows.spatial_sizes(x))
+        return ops.cast(_blend(share, windows.maximum(window, wide), average), x.dtype)
 
-    def _share_of_maximum(self, x: Tensor, training: bool) -> Tensor:
+    def _share(self, x: Tensor, training: bool) -> Tensor:
+        """The maximum's share, in the modes where it does not depend on the values."""
+        dtype = windows.wide_dtype(x)
         if self.mode == "learned":
             # For optimizers that ignore constraints; the gradient can still bring a stray back.
-            share = ops.convert_to_tensor(self.share)
+            share = ops.cast(self.share, dtype)
             return share + ops.stop_gradient(ops.clip(share, 0, 1) - share)
-        if self.mode == "gated":
-            kernel = ops.convert_to_tensor(self.gate)[..., None, None] * ops.ones((x.shape[-1], 1))
-            return ops.sigmoid(windows.depthwise(self.window, windows.widen(x), kernel))
         if self.mode == "random" and training:
             shape = (ops.shape(x)[0], *[1] * self.window.rank, x.shape[-1])
             draws = keras.random.uniform(shape, dtype="float32", seed=self.seed_generator)
-            return ops.cast(draws < self.mix, self.variable_dtype)
-        return ops.array(self.mix, self.variable_dtype)
+            return ops.cast(draws < self.mix, dtype)
+        return ops.array(self.mix, dtype)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "mode": self.mode, "mix": self.mix, "seed": self.seed}
@@ -86,7 +102,65 @@ class _UnitInterval(keras.constraints.Constraint):
         return ops.clip(weight, 0, 1)
 
 
-def _blend(window: Window, x: Tensor, share: Tensor) -> Tensor:
-    wide = windows.widen(x)
-    average = windows.total(window, wide) / windows.real_cells(window, windows.spatial_sizes(x))
-    return ops.cast(share * windows.maximum(window, wide) + (1 - share) * average, x.dtype)
+def _blend(share: Tensor, largest: Tensor, average: Tensor) -> Tensor:
+    return share * largest + (1 - share) * average
+
+
+def _measure(grid: unrolled.Grid, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    largest, winner = unrolled.first_maximum(grid.cells(x, -math.inf))
+    return largest, sum(grid.cells(x)) / grid.real_cells, winner
+
+
+def _mixed(options: tuple[unrolled.Grid, bool], x: Tensor, share: Tensor) -> tuple[Tensor, ...]:
+    grid, learned = options
+    largest, average, winner = _measure(grid, x)
+    y = ops.cast(_blend(share, largest, average), x.dtype)
+    return y, share, winner, largest - average if learned else share
+
+
+def _mixed_gradients(
+    options: tuple[unrolled.Grid, bool],
+    upstream: Tensor,
+    share: Tensor,
+    winner: Tensor,
+    gap: Tensor,
+) -> tuple[Tensor, Tensor]:
+    grid, learned = options
+    wide = windows.widen(upstream)
+    to_x = grid.spread(_to_cell, winner, wide * share, wide * (1 - share) / grid.real_cells)
+    others = tuple(range(grid.window.rank + 1))
+    to_share = ops.sum(wide * gap, others) if learned else ops.zeros_like(share)
+    return ops.cast(to_x, upstream.dtype), to_share
+
+
+def _to_cell(cell: np.ndarray, winner: Tensor, to_winner: Tensor, to_each: Tensor) -> Tensor:
+    return unrolled.if_won(cell, winner, to_winner) + to_each
+
+
+def _gated(grid: unrolled.Grid, x: Tensor, gate: Tensor) -> tuple[Tensor, ...]:
+    largest, average, winner = _measure(grid, x)
+    weights = ops.unstack(ops.cast(gate, largest.dtype))
+    share = ops.sigmoid(sum(map(operator.mul, weights, grid.cells(x))))
+    y = ops.cast(_blend(share, largest, average), x.dtype)
+    return y, x, gate, share, winner, largest - average
+
+
+def _gated_gradients(
+    grid: unrolled.Grid,
+    upstream: Tensor,
+    x: Tensor,
+    gate: Tensor,
+    share: Tensor,
+    winner: Tensor,
+    gap: Tensor,
+) -> tuple[Tensor, Tensor]:
+    wide = windows.widen(upstream)
+    to_score = wide * gap * share * (1 - share)
+
+    def to_cell(cell: np.ndarray, to_score: Tensor, *others: Tensor) -> Tensor:
+        return _to_cell(cell, *others) + to_score * ops.cast(ops.take(gate, cell), wide.dtype)
+
+    to_each = wide * (1 - share) / grid.real_cells
+    to_x = grid.spread(to_cell, to_score, winner, wide * share, to_each)
+    to_gate = ops.stack([ops.sum(to_score * cell) for cell in grid.cells(x)])
+    return ops.cast(to_x, x.dtype), ops.cast(to_gate, gate.dtype)

@@ -3,14 +3,13 @@
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
-from kcnn.layers import noise, windows
+from kcnn.layers import fusion, noise, unrolled, windows
 from kcnn.layers.arguments import PerAxis
 from kcnn.layers.base import register
-from kcnn.layers.geometry import Tensor
-from kcnn.layers.pooling import WindowPooling
+from kcnn.layers.geometry import Tensor, Window
+from kcnn.layers.pooling import WindowPooling, gradient_to_winner
 
 
 @register
@@ -38,20 +37,81 @@ class StochasticPooling(WindowPooling):
         self.seed_generator = keras.random.SeedGenerator(seed)
 
     def transform(self, x: Tensor, training: bool) -> Tensor:
-        window, wide = self.window, windows.widen(x)
-        total = windows.total(window, ops.abs(wide))
+        window = self.window
+        grid = unrolled.Grid.over(window, x) if unrolled.suits(window, x) else None
         if not training:
-            weighted = windows.total(window, wide * ops.abs(wide))
-            return ops.cast(weighted / ops.where(total > 0, total, 1), x.dtype)
-        left = total * noise.uniform(ops.shape(total), noise.draw_key(self.seed_generator))
-        padded, sizes = windows.pad(window, wide), windows.spatial_sizes(total)
-        drawn = ops.zeros_like(total)
-        for offset in np.ndindex(window.size):
-            steps = zip(offset, sizes, window.strides, strict=True)
-            cell = padded[(slice(None), *(slice(o, o + n * s - s + 1, s) for o, n, s in steps))]
-            drawn = ops.where(ops.logical_and(left >= 0, ops.abs(cell) > 0), cell, drawn)
-            left = left - ops.abs(cell)
-        return ops.cast(drawn, x.dtype)
+            return fusion.fuse(_expect_unrolled, grid, x) if grid else _expect(window, x)
+        key = noise.draw_key(self.seed_generator)
+        if grid:
+            return unrolled.pool(_draw_unrolled, _draw_gradients, grid, training, x, key)
+        return _draw(window, x, key)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "seed": self.seed}
+
+
+def _visit(left: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    """Spend a cell's size out of a uniform share of the window's. The last cell reached wins.
+
+    A zero is never reached, so neither padding nor rounding can make one win.
+    """
+    size = ops.abs(cell)
+    return left - size, ops.logical_and(left >= 0, size > 0)
+
+
+def _draw_unrolled(grid: unrolled.Grid, x: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+    cells = grid.cells(x)
+    total: Tensor = sum(map(ops.abs, cells))
+    left = total * ops.cast(noise.uniform(ops.shape(total), key), total.dtype)
+    # Where nothing wins the total is 0, or else NaN, which must not be hidden.
+    drawn, winner = total, ops.full_like(total, -1, "int8")
+    for index, cell in enumerate(cells):
+        left, reached = _visit(left, cell)
+        drawn = ops.where(reached, cell, drawn)
+        winner = ops.where(reached, ops.array(index, "int8"), winner)
+    return ops.cast(drawn, x.dtype), winner
+
+
+def _draw_gradients(grid: unrolled.Grid, upstream: Tensor, winner: Tensor) -> tuple[Tensor, ...]:
+    return *gradient_to_winner(grid, upstream, winner), ops.zeros((2,), "float32")
+
+
+def _draw(window: Window, x: Tensor, key: Tensor) -> Tensor:
+    """Find the drawn cells one offset at a time, in the output's memory, then gather them."""
+    padded = windows.pad(window, windows.widen(x))
+    values = ops.stop_gradient(padded)
+    total = windows.total(window, ops.abs(windows.widen(ops.stop_gradient(x))))
+    steps, offsets = windows.window_rows(window, padded)
+    corners = windows.row_numbers(ops.shape(total)[:-1], steps)
+
+    def visit(index: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        left, winner = state
+        rows = corners + fusion.after(winner, ops.take(offsets, index, axis=0))
+        left, reached = _visit(left, windows.take_rows(values, rows))
+        return left, ops.where(reached, rows[..., None], winner)
+
+    left = total * ops.cast(noise.uniform(ops.shape(total), key), total.dtype)
+    _, winner = ops.fori_loop(0, window.cells, visit, (left, ops.zeros_like(total, "int32")))
+    channels = x.shape[-1]
+    drawn = ops.take(padded, winner * channels + ops.arange(channels, dtype="int32"))
+    return ops.cast(ops.where(total > 0, drawn, total), x.dtype)
+
+
+def _expect_unrolled(grid: unrolled.Grid, x: Tensor) -> Tensor:
+    cells = grid.cells(x)
+    inverse = 1 / _or_one(sum(map(ops.abs, cells)))
+    return ops.cast(sum(cell * (ops.abs(cell) * inverse) for cell in cells), x.dtype)
+
+
+def _expect(window: Window, x: Tensor) -> Tensor:
+    wide = windows.widen(x)
+    # bfloat16 reaches values whose squares float32 cannot hold; the weights' scale cancels.
+    weight = ops.abs(wide)
+    if keras.backend.standardize_dtype(x.dtype) == "bfloat16":
+        weight = weight / ops.stop_gradient(ops.maximum(ops.max(weight), 1))
+    y = windows.total(window, wide * weight) / _or_one(windows.total(window, weight))
+    return ops.cast(y, x.dtype)
+
+
+def _or_one(total: Tensor) -> Tensor:
+    return ops.where(total > 0, total, 1)

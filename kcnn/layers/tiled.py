@@ -5,16 +5,40 @@ from typing import Any
 
 from keras import ops
 
-from kcnn.layers import windows
 from kcnn.layers.arguments import PerAxis, check_counts, per_axis
 from kcnn.layers.base import register
 from kcnn.layers.convolution import Convolution
 from kcnn.layers.geometry import Shape, Tensor
+from kcnn.layers.tiles import correlate_tiled
+
+
+class UntiedConvolution(Convolution):
+    """Has a kernel for each place in a tile, shaped (*tile, *kernel_size, channels, filters)."""
+
+    def tile_for(self, sizes: Shape) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def create_kernels(self, sizes: Shape, channels: int) -> None:
+        tile, one = self.tile_for(sizes), (*self.window.size, channels, self.filters)
+
+        def initialize(shape: Shape, dtype: str) -> Tensor:
+            return ops.broadcast_to(self.kernel_initializer(one, dtype=dtype), shape)
+
+        self.kernel = self.add_kernel("kernel", (*tile, *one), initializer=initialize)
+
+    def convolve(self, x: Tensor) -> Tensor:
+        return correlate_tiled(self.window, x, ops.cast(self.kernel, x.dtype))
 
 
 @register
-class TiledConv(Convolution):
-    """Output position p uses `kernel[p mod tile_size]` (Le, Ngiam et al. 2010)."""
+class TiledConv(UntiedConvolution):
+    """Output position p uses `kernel[p mod tile_size]` (Le, Ngiam et al. 2010).
+
+    Args:
+        tile_size: After how many outputs the kernels repeat: an integer, or one an axis.
+            1 is the ordinary convolution. The output need not be a multiple of it.
+        Others: As in Keras's convolutions; the padding may be "causal" too.
+    """
 
     def __init__(
         self,
@@ -31,62 +55,32 @@ class TiledConv(Convolution):
         )
         self.tile_size = check_counts("tile_size", tile_size)
 
-    def create_kernels(self, sizes: Shape, channels: int) -> None:
+    def tile_for(self, sizes: Shape) -> tuple[int, ...]:
         self.tile_size = per_axis("tile_size", self.tile_size, len(sizes))
-        one = (*self.window.size, channels, self.filters)
-        self.kernel = self.add_kernel(
-            "kernel",
-            (*self.tile_size, *one),
-            initializer=lambda shape, dtype: ops.broadcast_to(
-                self.kernel_initializer(one, dtype=dtype), shape
-            ),
-        )
-
-    def convolve(self, x: Tensor) -> Tensor:
-        import numpy as np
-
-        w, tile, rank = self.window, self.tile_size, self.window.rank
-        outputs = w.output_sizes(windows.spatial_sizes(x))
-        blocks = [-(-n // t) for n, t in zip(outputs, tile, strict=True)]
-        extra = [(0, (m * t - n) * s) for m, t, n, s in zip(blocks, tile, outputs, w.strides)]
-        x = windows.pad_sides(windows.pad(w, x), extra)
-        cells = [
-            x[
-                (
-                    slice(None),
-                    *(
-                        slice(o * d, o * d + (m * t - 1) * s + 1, s)
-                        for o, d, m, t, s in zip(offset, w.dilation, blocks, tile, w.strides)
-                    ),
-                )
-            ]
-            for offset in np.ndindex(w.size)
-        ]
-        depth = w.cells * x.shape[-1]
-        split = [n for pair in zip(blocks, tile) for n in pair]
-        order = (*range(2, 2 * rank + 1, 2), 0, *range(1, 2 * rank, 2), 2 * rank + 1)
-        patches = ops.transpose(ops.reshape(ops.concatenate(cells, -1), (-1, *split, depth)), order)
-        y = ops.matmul(
-            ops.reshape(patches, (math.prod(tile), -1, depth)),
-            ops.reshape(self.kernel, (-1, depth, self.filters)),
-        )
-        y = ops.transpose(
-            ops.reshape(y, (*tile, -1, *blocks, self.filters)), np.argsort(order).tolist()
-        )
-        y = ops.reshape(y, (-1, *(m * t for m, t in zip(blocks, tile)), self.filters))
-        return y[(slice(None), *(slice(n) for n in outputs))]
+        return self.tile_size
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "tile_size": self.tile_size}
 
 
 @register
-class LocallyConnected(TiledConv):
-    """A convolution without weight sharing."""
+class LocallyConnected(UntiedConvolution):
+    """A convolution without sharing: each output position has its own kernel and bias.
 
-    def __init__(self, filters: int, kernel_size: PerAxis, **kwargs: Any) -> None:
-        super().__init__(filters, kernel_size, **kwargs)
+    Args: As in Keras's convolutions; the padding may be "causal" too.
+    """
 
-    def create_kernels(self, sizes: Shape, channels: int) -> None:
-        self.tile_size = self.output_sizes(sizes)
-        super().create_kernels(sizes, channels)
+    def output_sizes(self, sizes: Shape) -> Shape:
+        outputs = super().output_sizes(sizes)
+        if None in sizes or (self.built and outputs != tuple(self.kernel.shape[: len(sizes)])):
+            raise ValueError(
+                "LocallyConnected has weights for each position, so its input's spatial sizes must "
+                f"be known and must not change. Received: sizes {sizes}"
+            )
+        return outputs
+
+    def tile_for(self, sizes: Shape) -> tuple[int, ...]:
+        return self.window.output_sizes(sizes)
+
+    def bias_shape(self, sizes: Shape) -> Shape:
+        return (*self.tile_for(sizes), self.filters)

@@ -3,19 +3,25 @@
 They serve any window in little memory, differentiate automatically and export.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import keras
 from keras import ops
 
+from kcnn.layers import fusion
 from kcnn.layers.geometry import Size, Tensor, Window
 
 
+def wide_dtype(x: Tensor) -> str:
+    """float32 for half precision, so that a window's sum neither overflows nor loses digits."""
+    return "float64" if keras.backend.standardize_dtype(x.dtype) == "float64" else "float32"
+
+
 def widen(x: Tensor) -> Tensor:
-    """Half precision as float32, in which a window's sum neither overflows nor loses digits."""
-    half = keras.backend.standardize_dtype(x.dtype) in ("float16", "bfloat16")
-    return ops.cast(x, "float32") if half else x
+    return ops.cast(x, wide_dtype(x))
 
 
 def spatial_sizes(x: Tensor) -> tuple[Size, ...]:
@@ -30,6 +36,31 @@ def pad_sides(x: Tensor, pads: Sequence[tuple[Size, Size]], fill: float = 0) -> 
 
 def pad(window: Window, x: Tensor, fill: float = 0) -> Tensor:
     return pad_sides(x, window.pads(spatial_sizes(x)), fill)
+
+
+def row_numbers(counts: Sequence[Size], steps: Sequence[Size]) -> Tensor:
+    """An array shaped `counts` that starts at 0 and grows by one step along each axis."""
+    rows = ops.zeros((), "int32")
+    for count, step in zip(counts, steps, strict=True):
+        rows = ops.expand_dims(rows, -1) + ops.arange(count, dtype="int32") * step
+    return rows
+
+
+def row_steps(sizes: Sequence[Size]) -> list[Size]:
+    """How many rows apart neighbours along each axis lie, once these axes are flattened."""
+    return [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+
+
+def window_rows(window: Window, padded: Tensor) -> tuple[list[Size], Tensor]:
+    """In `padded` as (rows, channels): the steps between samples and windows; each cell's offset."""
+    sample, *steps = row_steps(ops.shape(padded)[:-1])
+    between_windows = [sample, *map(operator.mul, steps, window.strides)]
+    offsets = row_numbers(window.size, list(map(operator.mul, steps, window.dilation)))
+    return between_windows, ops.reshape(offsets, (-1,))
+
+
+def take_rows(x: Tensor, rows: Tensor) -> Tensor:
+    return ops.take(ops.reshape(x, (-1, x.shape[-1])), rows, axis=0)
 
 
 def along_axis(function: Callable[[Tensor], Tensor], x: Tensor, axis: int, size: Size) -> Tensor:
@@ -53,16 +84,17 @@ def _pool(pool: Callable[..., Tensor], window: Window, x: Tensor, fill: float) -
     if window.rank < 3:
         return pool(x, window.size, window.strides, "valid", "channels_last")
     # TensorFlow's 3-D max pooling hands the whole gradient to every cell of a tie.
-    for axis, (size, stride, output) in enumerate(
-        zip(window.size, window.strides, outputs, strict=True), 1
-    ):
-        x = along_axis(
-            lambda rows, k=size, s=stride: pool(rows, (k,), (s,), "valid", "channels_last"),  # type: ignore[misc]
-            x,
-            axis,
-            output,
-        )
+    for axis, (size, stride) in enumerate(zip(window.size, window.strides, strict=True)):
+        options = {"padding": "valid", "data_format": "channels_last"}
+        pool_rows = functools.partial(pool, pool_size=(size,), strides=(stride,), **options)
+        x = along_axis(pool_rows, x, axis + 1, outputs[axis])
     return x
+
+
+def weighted_total(window: Window, x: Tensor, weights: Tensor) -> Tensor:
+    """Each window's dot product with the same weights, shaped like the window."""
+    kernel = ops.cast(weights, x.dtype)[..., None, None] * ops.ones((x.shape[-1], 1), x.dtype)
+    return depthwise(window, x, kernel)
 
 
 def coverage(window: Window, sizes: Sequence[Size], taps: Sequence[Sequence[float]]) -> Tensor:
@@ -84,6 +116,14 @@ def real_cells(window: Window, sizes: Sequence[Size]) -> Tensor:
     return coverage(window, sizes, [[1.0] * size for size in window.size])
 
 
+def correlate(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
+    """The ordinary convolution of deep learning, with a kernel of (*window, channels, filters)."""
+    padding = window.padding
+    if padding == "causal":
+        x, padding = pad(window, x), "valid"
+    return ops.conv(x, kernel, window.strides, padding, "channels_last", window.dilation)
+
+
 def depthwise(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
     """Correlate each channel with its own kernels, shaped (*window, channels, multiplier)."""
     outputs = window.output_sizes(spatial_sizes(x))
@@ -91,14 +131,15 @@ def depthwise(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
     if window.rank < 3:
         return _depthwise_planes(x, kernel, window.strides, window.dilation)
     # No backend has a 3-D one: add up 2-D ones, with the first axis folded into the batch.
-    planes = []
-    for depth in range(window.size[0]):
-        slab = x[:, depth * window.dilation[0] :: window.strides[0]][:, : outputs[0]]
+
+    def plane(depth: int, x: Tensor, kernel: Tensor) -> Tensor:
+        start, stride = depth * window.dilation[0], window.strides[0]
+        slab = x[:, start : start + (outputs[0] - 1) * stride + 1 : stride]
         slab = ops.reshape(slab, (-1, *ops.shape(x)[2:]))
-        planes.append(
-            _depthwise_planes(slab, kernel[depth], window.strides[1:], window.dilation[1:])
-        )
-    return ops.reshape(sum(planes[1:], planes[0]), (-1, *outputs, math.prod(kernel.shape[-2:])))
+        return _depthwise_planes(slab, kernel, window.strides[1:], window.dilation[1:])
+
+    y = fusion.sum_in_turn(plane, x, ops.unstack(kernel))
+    return ops.reshape(y, (-1, *outputs, math.prod(kernel.shape[-2:])))
 
 
 def _depthwise_planes(
