@@ -1,0 +1,69 @@
+"""Find the convolutional network that works best on your data, and know that you can trust it."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from kcnn import runtime
+
+if TYPE_CHECKING:
+    from kcnn import data, layers, models, recipes, testing
+    from kcnn.cli import main
+    from kcnn.config import Choice, LogRange, Range
+    from kcnn.errors import KcnnError
+    from kcnn.experiment import Recipe, describe, evaluate, load_model, train
+    from kcnn.runs import compare, ui
+    from kcnn.serving import predict
+    from kcnn.training import Augmentation, Training
+    from kcnn.tuning import search, study
+
+__all__ = [
+    "Augmentation",
+    "Choice",
+    "KcnnError",
+    "LogRange",
+    "Range",
+    "Recipe",
+    "Training",
+    "compare",
+    "data",
+    "describe",
+    "evaluate",
+    "layers",
+    "load_model",
+    "main",
+    "models",
+    "predict",
+    "recipes",
+    "search",
+    "study",
+    "testing",
+    "train",
+    "ui",
+]
+
+# Names load on first use, since TensorFlow takes seconds. The rest of `__all__` are modules.
+_HOMES = {
+    "cli": ("main",),
+    "config": ("Choice", "LogRange", "Range"),
+    "errors": ("KcnnError",),
+    "experiment": ("Recipe", "describe", "evaluate", "load_model", "train"),
+    "runs": ("compare", "ui"),
+    "serving": ("predict",),
+    "training": ("Augmentation", "Training"),
+    "tuning": ("search", "study"),
+}
+_NEED_TENSORFLOW = ("experiment", "models", "serving", "training")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'kcnn' has no attribute {name!r}")
+    home = next((room for room, names in _HOMES.items() if name in names), name)
+    if home in _NEED_TENSORFLOW:
+        runtime.prepare()
+    module = importlib.import_module(f"kcnn.{home}")
+    return module if home == name else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -14,7 +14,13 @@ from kcnn.errors import RecipeError
 def import_path(value: Any) -> str:
     """`module:name` of a class or function, or of an instance's class."""
     named = value if hasattr(value, "__qualname__") else type(value)
-    return f"{named.__module__}:{named.__qualname__}"
+    module = _script_name() if named.__module__ == "__main__" else named.__module__
+    return f"{module}:{named.__qualname__}"
+
+
+def _script_name() -> str:
+    """A script's classes go by its file's name, as they do when another program imports it."""
+    return Path(getattr(sys.modules["__main__"], "__file__", "__main__")).stem
 
 
 def find_imported(path: str) -> Any:
@@ -23,7 +29,7 @@ def find_imported(path: str) -> Any:
     return reduce(
         lambda owner, part: getattr(owner, "__dict__", {}).get(part),
         name.split("."),
-        sys.modules.get(module),
+        sys.modules.get("__main__" if module == _script_name() else module),
     )
 
 

@@ -13,14 +13,14 @@ from kcnn.errors import RecipeError, suggest
 Item = TypeVar("Item")
 
 
-def _as_sequence(value: object) -> object:
+def as_sequence(value: Any) -> Any:
     if isinstance(value, str):
         return [item.strip(" '\"") for item in value.strip("[]() ").split(",") if item.strip()]
     return [value] if isinstance(value, int | float) else value
 
 
 # A tuple that may also be typed as `32,64`, as `[32, 64]` or as one value.
-Many = Annotated[tuple[Item, ...], BeforeValidator(_as_sequence)]
+Many = Annotated[tuple[Item, ...], BeforeValidator(as_sequence)]
 
 if TYPE_CHECKING:
     _Constructor = type
@@ -61,6 +61,10 @@ class Options(BaseModel, metaclass=_Constructor):  # type: ignore[metaclass]
         Values may be text, as typed on a command line; `none` clears a field.
         """
         return _replace(self, changes, prefix="", root=self)
+
+    def follow(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """New values for the fields that must change when these do."""
+        return {}
 
     def flatten(self) -> dict[str, Any]:
         """Every option as a JSON value, by dotted path."""
@@ -108,12 +112,15 @@ def _replace(node: Any, changes: Mapping[str, Any], prefix: str, root: Options) 
             nested[name][rest] = value
         else:
             fields[name] = _read_text(value, typed=isinstance(node, Options))
+    replaced = [path for path in changes if "." not in path]
     for name, inner in nested.items():
         if not isinstance(fields.get(name), Options | dict):
             raise _unknown_path(f"{prefix}{name}.{next(iter(inner))}", root)
         fields[name] = _replace(fields[name], inner, f"{prefix}{name}.", root)
+    if not isinstance(node, Options):
+        return fields
     with explaining(prefix):
-        return type(node).model_validate(fields) if isinstance(node, Options) else fields
+        return type(node).model_validate(fields | node.follow({n: fields[n] for n in replaced}))
 
 
 def _read_text(value: Any, typed: bool) -> Any:

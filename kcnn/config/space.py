@@ -74,11 +74,20 @@ class LogRange(Dimension):
 Space = dict[str, Annotated[Choice | Range | LogRange, Field(discriminator="kind")]]
 
 
+def _read_float(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise RecipeError(f"A range's bounds are numbers; got {text!r}.") from None
+
+
 def parse_dimension(text: str) -> Choice | Range | LogRange:
     """`max,mixed`, `[16,32],[32,64]`, `0.0..0.5` or `log:1e-4..1e-2`."""
     if bounds := re.fullmatch(r"(log:)?([-+.\de]{1,30}?)\.\.([-+.\de]{1,30})", text.strip()):
         kind: Any = LogRange if bounds[1] else Range
-        return kind(bounds[2], bounds[3])
+        # Left to itself, the validator would read 0.0..1.0 as the whole numbers 0 and 1.
+        whole = all(bound.lstrip("+-").isdigit() for bound in bounds.group(2, 3))
+        return kind(*(bound if whole else _read_float(bound) for bound in bounds.group(2, 3)))
     items = [item.strip() for item in re.findall(r"\s*[\[(][^\[\]()]*[\])]|[^,]+", text)]
     if not any(items):
         raise RecipeError(f"Expected values such as a,b,c or a range such as 1..5; got {text!r}.")

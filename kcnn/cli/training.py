@@ -1,0 +1,53 @@
+"""The commands about one recipe or one run."""
+
+import kcnn
+from kcnn.cli.arguments import Assignment, Data, RunReference, Target, read_overrides
+from kcnn.console import Result
+
+
+def train(
+    target: Target | None = None,
+    /,
+    *overrides: Assignment,
+    data: Data = None,
+    seeds: int = 1,
+    resume: str | None = None,
+    name: str | None = None,
+) -> Result:
+    """Train a recipe, or the default one for some data, and score it.
+
+    Args:
+        seeds: Train this many times, with consecutive seeds.
+        resume: An interrupted run, to go on from its last epoch.
+        name: The run's name.
+    """
+    changes = read_overrides(overrides)
+    return kcnn.train(target, changes, data=data, seeds=seeds, resume=resume, name=name)
+
+
+def describe(target: Target, /, *overrides: Assignment, data: Data = None) -> Result:
+    """Show the data, and each layer's shape, parameters, FLOPs and receptive field."""
+    return kcnn.describe(target, read_overrides(overrides), data=data)
+
+
+def evaluate(run: RunReference, /, *, data: Data = None) -> Result:
+    """Score a run's model, on its own held-out data or on new data."""
+    return kcnn.evaluate(run, data=data)
+
+
+def predict(run: RunReference, /, *inputs: str) -> Result:
+    """Give a run's answers for new files, folders or tables.
+
+    Args:
+        inputs: In any form that training reads.
+    """
+    return kcnn.predict(run, list(inputs))
+
+
+def recipes(name: str | None = None, /) -> Result:
+    """List the recipes that come with kcnn, or print one to copy and edit.
+
+    Args:
+        name: The recipe to print.
+    """
+    return kcnn.recipes.show_recipes(name)

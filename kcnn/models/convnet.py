@@ -1,0 +1,128 @@
+"""The general convolutional network: blocks of convolutions, each followed by pooling."""
+
+import math
+from collections.abc import Mapping, Sized
+from typing import Annotated, Any, Literal, Self
+
+import keras
+import numpy as np
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
+
+from kcnn.config import Many
+from kcnn.config.options import as_sequence
+from kcnn.models import blocks
+from kcnn.models.architecture import Rate
+from kcnn.models.blocks import Convolutional, Tensor
+from kcnn.models.slots import stock
+
+
+def _whole_if_possible(size: float) -> int | float:
+    return int(size) if size == int(size) else size
+
+
+Count = Annotated[int, Field(ge=1, le=65_536)]
+PoolSize = Annotated[int | float, Field(ge=1), AfterValidator(_whole_if_possible)]
+
+_PER_BLOCK = ("depth", "kernel_size", "strides", "dilation", "pool_size")
+
+
+class ConvNet(Convolutional):
+    """One block for each width in `filters`: convolve, normalise and activate, then pool.
+
+    `depth`, `kernel_size`, `strides`, `dilation` and `pool_size` take one value, or one a block.
+    """
+
+    kind: Literal["convnet"] = "convnet"
+    filters: Many[Count] = Field((32, 64), min_length=1, max_length=200)
+    depth: Many[Annotated[int, Field(ge=1, le=100)]] = (1,)
+    kernel_size: Many[Count] = (3,)
+    strides: Many[Count] = (1,)
+    dilation: Many[Count] = (1,)
+    pool_size: Many[PoolSize] = (2,)
+    # Pooling straight after a block's first convolution leaves less for the rest of it to do.
+    pool_first: bool = False
+    block_dropout: Rate = 0.0  # after each block
+    stem: Literal["whitening", "edges", "gabor"] | None = None  # a frozen first convolution
+    stem_size: PositiveInt = 3
+    head: Literal["flatten", "average", "max", "last"] = "flatten"
+    dense: Many[Count] = ()  # widths of hidden layers after the head
+
+    @model_validator(mode="after")
+    def _check_blocks(self) -> Self:
+        for name in _PER_BLOCK:
+            if len(values := getattr(self, name)) not in (1, len(self.filters)):
+                raise ValueError(
+                    f"{name} takes one value, or one for each of the {len(self.filters)} blocks "
+                    f"in filters; got {values}."
+                )
+        return self
+
+    def follow(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """With more blocks the last block's options repeat; with fewer, the first ones stay."""
+        widths = as_sequence(changes.get("filters", self.filters))
+        count = len(widths) if isinstance(widths, Sized) else 1
+        inherited = {name: getattr(self, name) for name in _PER_BLOCK if name not in changes}
+        return {
+            name: (values + values[-1:] * count)[:count]
+            for name, values in inherited.items()
+            if len(values) > 1
+        }
+
+    def extract(self, x: Tensor, examples: np.ndarray) -> Tensor:
+        if self.padding == "causal":
+            x = blocks.align_last_step(x, self._total_stride())
+        if self.stem:
+            x = blocks.filter_with_prior(x, self.stem, self.stem_size, self.padding, examples)
+            x = self.activate(x, "stem_activation")
+        for index in range(len(self.filters)):
+            x = self._block(x, index)
+        x = self._gather(x)
+        for number, units in enumerate(self.dense, start=1):
+            name = f"dense{number}"
+            x = blocks.drop(x, f"{name}_dropout", self.dropout)
+            x = keras.layers.Dense(units, kernel_regularizer=self.regularizer(), name=name)(x)
+            x = self.activate(x, f"{name}_activation")
+        return x
+
+    def _in_block(self, option: str, index: int) -> Any:
+        values = getattr(self, option)
+        return values[index % len(values)]
+
+    def _block(self, x: Tensor, index: int) -> Tensor:
+        block = f"block{index + 1}"
+        depth, size, stride, dilation, pool = (self._in_block(name, index) for name in _PER_BLOCK)
+        for step in range(1, depth + 1):
+            first = step == 1
+            x = self.convolve(
+                x,
+                f"{block}_conv{step}",
+                self.filters[index],
+                size,
+                stride if first else 1,
+                dilation,
+            )
+            if first and self.pool_first:
+                x = self.pool(x, f"{block}_pool", pool)
+            x = self.normalise(x, f"{block}_norm{step}")
+            x = self.activate(x, f"{block}_activation{step}")
+        if not self.pool_first:
+            x = self.pool(x, f"{block}_pool", pool)
+        return blocks.drop(x, f"{block}_dropout", self.block_dropout)
+
+    def _total_stride(self) -> int:
+        steps = []
+        for index in range(len(self.filters)):
+            steps.append(self._in_block("strides", index))
+            if self.pooling and (size := self._in_block("pool_size", index)) != 1:
+                steps.append(np.ravel(self.pooling_options.get("strides") or size)[0])
+        return int(math.prod(steps))
+
+    def _gather(self, x: Tensor) -> Tensor:
+        rank = blocks.rank_of(x)
+        if self.head in ("average", "max"):
+            return stock(f"Global{self.head.title()}Pooling", rank, name="head")(x)
+        if self.head == "last":
+            earlier = (x.shape[1] - 1, 0)
+            cut = earlier if rank == 1 else (earlier, *[(0, 0)] * (rank - 1))
+            x = stock("Cropping", rank, cut, name="last_step")(x)
+        return keras.layers.Flatten(name="head")(x)

@@ -1,0 +1,44 @@
+"""Sets a process up for TensorFlow, which reads most of its settings once, as it is imported."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def prepare(threads: int | None = None) -> None:
+    """Imports TensorFlow, quietly and at its fastest. The user's own settings win."""
+    if threads:  # read at the first operation, so these still count after the import
+        for name in "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS":
+            os.environ[name] = str(threads)
+    if "tensorflow" in sys.modules:
+        return
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    # TensorFlow leaves oneDNN off on processors without AVX-512, where it is faster too.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
+        with _muted_stderr():  # the first notices come before the log level is read
+            importlib.import_module("tensorflow")
+
+
+@contextmanager
+def _muted_stderr() -> Iterator[None]:
+    original = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+
+
+def has_fast_bfloat16() -> bool:
+    """Without both oneDNN and these instructions, bfloat16 is several times slower than float32."""
+    cpu = Path("/proc/cpuinfo")
+    flags = cpu.read_text().split() if cpu.exists() else []
+    native = "avx512_bf16" in flags or "amx_bf16" in flags
+    return native and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0"
