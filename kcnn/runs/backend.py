@@ -22,6 +22,8 @@ QUIET_ENVIRONMENT = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "1",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+# Opens MLflow's interface on its table of runs, not on its pages for language models.
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 
 
@@ -82,7 +84,7 @@ class Backend:
         return client
 
     def create_experiment(self, name: str) -> str:
-        return self.client.create_experiment(name)
+        return self.client.create_experiment(name, tags=EXPERIMENT_TAGS)
 
     def read_experiments(self) -> dict[str, str]:
         """Names by id."""

@@ -10,12 +10,12 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kcnn.console import Result, make_table
+from kcnn.console import Result
 from kcnn.errors import StoreError, suggest
 from kcnn.runs import names
 from kcnn.runs.filters import check_column, is_number, parse_filter
 from kcnn.runs.record import Run
-from kcnn.runs.sheets import show_cell, write_csv, write_markdown
+from kcnn.runs.sheets import draw_table, show_cell, write_csv, write_markdown
 from kcnn.runs.store import Store
 
 SHOWN_ROWS = 40
@@ -176,7 +176,7 @@ class Comparison(Result):
             header, rows = section.table(SHOWN_ROWS)
             parts += [
                 Text(section.title, style="bold"),
-                make_table(list(map(show_cell, header)), (list(map(show_cell, r)) for r in rows)),
+                draw_table(header, rows),
             ]
             if (hidden := len(section.rows) - SHOWN_ROWS) > 0:
                 parts.append(Text(f"{hidden} more rows: narrow with --where, or use --format csv."))

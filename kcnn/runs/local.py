@@ -17,7 +17,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from kcnn.runs.backend import Backend, import_mlflow
+from kcnn.runs.backend import EXPERIMENT_TAGS, Backend, import_mlflow
 from kcnn.runs.names import read_value
 from kcnn.runs.record import Run
 
@@ -79,7 +79,8 @@ class LocalBackend(Backend):
             )
 
     def create_experiment(self, name: str) -> str:
-        return self.client.create_experiment(name, self.artifacts.as_uri(), {PORTABLE_TAG: "1"})
+        tags = EXPERIMENT_TAGS | {PORTABLE_TAG: "1"}
+        return self.client.create_experiment(name, self.artifacts.as_uri(), tags)
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:

@@ -1,4 +1,4 @@
-"""Tables as CSV and Markdown, in which the user's text stays text."""
+"""Tables for the terminal and as CSV and Markdown, in which the user's text stays text."""
 
 import csv
 import io
@@ -6,13 +6,19 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
-from kcnn.console import format_value
+from rich.table import Table
+
+from kcnn.console import format_value, make_table
 
 
 def show_cell(value: object) -> str:
     """On one line, and without the control characters that a terminal would obey."""
     text = json.dumps(value) if isinstance(value, list | dict) else format_value(value)
     return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def draw_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    return make_table(list(map(show_cell, header)), (list(map(show_cell, row)) for row in rows))
 
 
 def write_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

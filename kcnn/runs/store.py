@@ -110,7 +110,7 @@ class Store:
         return run.status == "RUNNING" and owner.has_ended(
             run.tags.get(names.OWNER_TAG, ""),
             self.backend.lock_folder,
-            shared=isinstance(self.backend, LocalBackend),
+            shared=self.is_local,
         )
 
     def _ensure_experiment(self, name: str) -> str:
@@ -149,6 +149,19 @@ class Store:
             yield
         finally:
             lock.release()
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.backend, LocalBackend)
+
+    def read_file(self, run_id: str, name: str) -> bytes | None:
+        if not self.backend.has_file(run_id, name):
+            return None
+        path = self.backend.fetch_file(run_id, name)
+        content = path.read_bytes()
+        if not self.is_local:
+            path.unlink()  # a download
+        return content
 
     def experiments(self) -> list[str]:
         return sorted(self.backend.read_experiments().values())

@@ -1,0 +1,92 @@
+"""Which differences are real: intervals and paired tests, corrected for their number.
+
+A score varies with the seed and with the samples that happened to be held out. Repeating seeds
+on one split shows only the first, and so calls any two options different in the end. Here each
+run is also scored on each block of the held-out data, which shows the second.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import special
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One option's scores. Options are paired: the same seeds, and the same blocks or folds."""
+
+    whole: np.ndarray  # (folds, seeds)
+    blocks: np.ndarray  # (seeds, blocks) of the one held-out split; no columns with folds
+    overlap: float = 0.0  # with folds, held-out samples for each training sample
+
+    def __sub__(self, other: "Scores") -> "Scores":
+        return Scores(self.whole - other.whole, self.blocks - other.blocks, self.overlap)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    error: float  # the standard error
+    freedom: float
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        half = float(special.stdtrit(self.freedom, 1 - alpha / 2)) * self.error
+        return self.mean - half, self.mean + half
+
+    @property
+    def p_value(self) -> float:
+        """Of the mean being zero."""
+        if self.error < 1e-12:  # no spread to go by, so only the signs count
+            return 1.0 if abs(self.mean) < 1e-12 else 0.5**self.freedom
+        return 2 * float(special.stdtr(self.freedom, -abs(self.mean) / self.error))
+
+
+@dataclass(frozen=True)
+class Difference:
+    first: int
+    second: int
+    mean: float
+    interval: tuple[float, float]  # all the intervals hold at once (Bonferroni)
+    p_value: float  # adjusted (Holm)
+    is_real: bool
+
+
+def estimate(scores: Scores) -> Estimate:
+    folds, seeds = scores.whole.shape
+    mean = float(scores.whole.mean())
+    if folds > 1:  # Nadeau and Bengio's correction: the folds share training samples
+        variance = scores.whole.mean(axis=1).var(ddof=1) * (1 / folds + scores.overlap)
+        return Estimate(mean, math.sqrt(variance), folds - 1)
+    by_seed = scores.whole[0].var(ddof=1) / seeds
+    blocks = scores.blocks.shape[1]
+    by_sample = 0.0
+    if blocks > 1:  # the blocks' variance, less the part that is the seeds' doing
+        means = scores.blocks.mean(axis=0)
+        rest = scores.blocks - means - scores.blocks.mean(axis=1, keepdims=True) + means.mean()
+        noise = (rest**2).sum() / ((seeds - 1) * (blocks - 1))
+        by_sample = max(0.0, means.var(ddof=1) - noise / seeds) / blocks
+    if not (variance := by_seed + by_sample):
+        return Estimate(mean, 0.0, seeds - 1)
+    # Satterthwaite's degrees of freedom
+    freedom = variance**2 / (by_seed**2 / (seeds - 1) + by_sample**2 / max(blocks - 1, 1))
+    return Estimate(mean, math.sqrt(variance), freedom)
+
+
+def compare_pairs(options: Sequence[Scores], alpha: float) -> list[Difference]:
+    """Every pair, so that the error rate also holds for a best chosen after the fact."""
+    pairs = list(combinations(range(len(options)), 2))
+    estimates = [estimate(options[first] - options[second]) for first, second in pairs]
+    adjusted = adjust_holm([each.p_value for each in estimates])
+    return [
+        Difference(*pair, each.mean, each.interval(alpha / len(pairs)), p_value, p_value < alpha)
+        for pair, each, p_value in zip(pairs, estimates, adjusted, strict=True)
+    ]
+
+
+def adjust_holm(p_values: Sequence[float]) -> list[float]:
+    order = np.argsort(p_values)
+    scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
+    return np.minimum(np.maximum.accumulate(scaled), 1)[np.argsort(order)].tolist()
