@@ -118,7 +118,7 @@ def inspect_values(pool: Pool, find_white: bool) -> None:
     labels = pool.labels
     if labels.dtype.kind in "fO":
         missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else _find_missing(labels)
-        _report(pool, missing.any(axis=1), "no label")
+        _report(pool, np.asarray(missing.any(axis=1)), "no label")
     if pool.samples.dtype == np.uint8:
         return
     flat = (batch.reshape(len(batch), -1) for batch in iterate_batches(pool.samples))

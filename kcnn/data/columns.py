@@ -15,7 +15,7 @@ from kcnn.errors import DataError
 
 _SPLIT_NAMES = {"split", "set", "subset", "partition", "usage"}
 _IDENTIFIER = re.compile(r"(.*[_ ])?(id|index)|unnamed: 0|__index_level_\d+__", re.IGNORECASE)
-_FILE_COLUMN = re.compile(r"id|image|img|file|name|path|clip", re.IGNORECASE)
+_FILE_COLUMN = re.compile(r"(^|_)id$|image|img|file|fname|path|clip", re.IGNORECASE)
 
 
 def find_targets(
@@ -54,7 +54,7 @@ def read_labels(table: Table, targets: tuple[str, ...]) -> tuple[np.ndarray, np.
     """(rows, targets) as numbers or else as text, and which rows lack theirs."""
     if all(_holds_numbers(table, name) for name in targets):
         numbers = np.stack([table.parsed[name] for name in targets], axis=1)
-        return numbers, ~is_finite(numbers).all(axis=1)
+        return numbers, np.logical_or.reduce(~is_finite(numbers), axis=1)
     texts = np.stack([table.text(name) for name in targets], axis=1)
     # A class may be called `-` or `?`, though in a column of numbers those mean none.
     missing = [table.missing(name) & ~np.isin(table.text(name), ["-", "?"]) for name in targets]
@@ -103,7 +103,11 @@ def list_set_aside(table: Table, options: FileOptions) -> set[str]:
 def list_inputs(table: Table, besides: Collection[str]) -> list[str]:
     """The columns of numbers, less those that only count rows."""
     names = [name for name in table.columns if name not in besides and table.is_numeric(name)]
-    return [name for name in names if not _IDENTIFIER.fullmatch(name)]
+    first = next(iter(table.columns))
+    counts = len(table) > 9 and len(names) > 2 and (np.diff(table.parsed[first]) == 1).all()
+    return [
+        name for name in names if not (_IDENTIFIER.fullmatch(name) or (counts and name == first))
+    ]
 
 
 def drop_labels(table: Table, names: list[str], targets: tuple[str, ...]) -> list[str]:
@@ -151,5 +155,5 @@ def _repeats(table: Table, name: str) -> bool:
 def _holds_numbers(table: Table, name: str) -> bool:
     """Classes 0 to 9 and `other` are text; many prices and one slip of the pen are not."""
     numbers = table.parsed[name]
-    texts = np.count_nonzero(np.isnan(numbers) & ~table.missing(name))
+    texts = int((np.isnan(numbers) & ~table.missing(name)).sum())
     return not texts or (texts < len(table) / 20 and len(np.unique(numbers)) > 20)

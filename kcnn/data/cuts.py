@@ -124,7 +124,8 @@ class ByTime:
 
     def count_free(self, rows: np.ndarray, cuts: int) -> int:
         """About how many windows remain after so many cuts."""
-        return max(0, len(rows) - cuts * (np.count_nonzero(rows <= rows[0] + self.overlap) - 1))
+        lost = int(np.count_nonzero(rows <= rows[0] + self.overlap)) - 1
+        return max(0, len(rows) - cuts * lost)
 
 
 def apportion(totals: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Looks at a path and hands it to the reader for what it holds."""
 
-from collections import Counter
 from pathlib import Path
 
 from kcnn.data.array_files import is_array_file, pool_array_files
@@ -39,8 +38,7 @@ def pool_path(path: Path, options: FileOptions, stored: Reading | None) -> Pool:
 
 def _pool_folder(root: Path, options: FileOptions, stored: Reading | None) -> Pool:
     listing = list_folder(root)
-    suffixes = Counter(map(get_suffix, listing.names))
-    counts = {kind: sum(suffixes[each] for each in known) for kind, known in MEDIA_SUFFIXES.items()}
+    counts = {kind: listing.count(suffixes) for kind, suffixes in MEDIA_SUFFIXES.items()}
     kind = max(counts, key=counts.__getitem__)
     wanted = stored.kind if stored else options.modality
     by_form: dict[str | None, list[str]] = {}
@@ -86,15 +84,16 @@ def _pool_files(files: list[Path], form: str, options: FileOptions, stored: Read
     from kcnn.data import columns, rows, tables, windows
 
     table = tables.join_tables([tables.read_table(file, options) for file in files])
-    if len(files) == 1 and columns.may_name_files(table):
+    windowed = stored.horizon is not None if stored else options.window or options.horizon
+    if len(files) == 1 and not windowed and columns.may_name_files(table):
         listing = list_folder(files[0].parent)
-        kind = max(MEDIA_SUFFIXES, key=lambda kind: len(listing.having(MEDIA_SUFFIXES[kind])))
-        if not listing.having(MEDIA_SUFFIXES[kind]):
+        kind = max(MEDIA_SUFFIXES, key=lambda kind: listing.count(MEDIA_SUFFIXES[kind]))
+        if not listing.count(MEDIA_SUFFIXES[kind]):
             raise DataError(
                 f"{files[0].name} lists files, but {listing.root} holds no images or sounds. "
                 "Give the folder that holds both the table and the files."
             )
         return pool_media(listing, kind, options.override({"labels": files[0].name}), stored)
-    if stored.horizon is not None if stored else windows.is_long(table, options):
+    if windowed or (stored is None and windows.is_long(table, options)):
         return windows.pool_windows(table, options, stored)
     return rows.pool_rows(table, options, stored)

@@ -64,7 +64,8 @@ class Decoder:
                 f"The model was trained on arrays ({reading.describe()}) whose values are not "
                 "plain pixels. Give it arrays prepared in the same way, not image files."
             )
-        self.reading, self.planned_by = reading, planned_by
+        self.reading, self.planning = reading, planned_by is not None
+        self.any_channels = planned_by is not None and planned_by.channels is None
         self.height, self.width, self.channels = reading.shape
         self.gain = reading.white / 255
         self.direct = self.height * self.width <= _SMALL_FILE and self.channels < 4
@@ -127,11 +128,9 @@ class Decoder:
         return image.resize(size, method)
 
     def _check_richness(self, mode: str) -> None:
-        if self.planned_by is None:
-            return
-        if _is_colour(mode) and self.channels == 1 and not self.planned_by.channels:
+        if _is_colour(mode) and self.channels == 1 and self.any_channels:
             raise RicherFile(self.reading.override({"shape": (self.height, self.width, 3)}))
-        if _is_deep(mode) and self.reading.dtype == "uint8":
+        if _is_deep(mode) and self.reading.dtype == "uint8" and self.planning:
             raise RicherFile(self.reading.override({"dtype": "float32"}))
 
 

@@ -61,7 +61,8 @@ def join_labels(names: list[str], files: list[Path], options: FileOptions) -> La
     targets = find_targets(table, options, besides={column})
     labels, unlabelled = read_labels(table, targets)
     parts = find_parts(table)
-    problems, line_of = [], {}
+    problems: list[str] = []
+    line_of: dict[int, int] = {}
     for line, text in enumerate(table.text(column)):
         rows = index.find(text, None if parts is None else parts[line]) if text else []
         if len(rows) != 1:
@@ -73,7 +74,7 @@ def join_labels(names: list[str], files: list[Path], options: FileOptions) -> La
             problems.append(f"{table.locate(line)}: {text!r} already has another label")
             unlabelled[line_of[rows[0]]] = True
     rows = sorted(line_of)
-    lines = np.array([line_of[row] for row in rows], int)
+    lines = np.array([line_of[row] for row in rows], np.intp)
     layout = Layout([names[row] for row in rows], labels[lines], targets=targets, problems=problems)
     layout.parts = None if parts is None else parts[lines]
     layout.fields = {name: values[lines] for name, values in read_fields(table, options).items()}

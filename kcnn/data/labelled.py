@@ -43,7 +43,9 @@ def read_labelled(data: Any, reading: Mapping[str, Any], class_names: Sequence[s
         note("This is the data that the run trained on, so the scores will flatter it.")
     targets = encode_labels(pool.labels, rows, stored.task)
     if stored.task == "classification":
-        y = _renumber(targets, class_names, options, stored.numbered_classes)
+        # MNIST's 3 is a digit, not the fourth class of some other set.
+        numbered = stored.numbered_classes and not isinstance(source, Builtin)
+        y = _renumber(targets, class_names, options, numbered)
         return make_split(pool, y, rows)
     if stored.targets and targets.y.shape[-1] != len(stored.targets):
         raise DataError(
@@ -68,7 +70,7 @@ def _renumber(
 ) -> np.ndarray:
     places = {name: index for index, name in enumerate(known)}
     names = list(targets.class_names)
-    if options.class_names and not places.keys() >= set(names):
+    if options.class_names:
         given = {str(index): name for index, name in enumerate(options.class_names)}
         names = [given.get(name, name) for name in names]
     if numbered and not places.keys() >= set(names):

@@ -88,7 +88,8 @@ def rename_classes(targets: Targets, names: tuple[str, ...]) -> Targets:
 
 
 def _is_binary(values: np.ndarray) -> bool:
-    return values.shape[1] > 1 and values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all()
+    several = values.shape[1] > 1 and values.dtype.kind in "biuf"
+    return several and bool(np.isin(values, (0, 1)).all())
 
 
 def _is_one_hot(values: np.ndarray) -> bool:

@@ -1,7 +1,9 @@
 """The files under a folder, less what operating systems and tools leave there."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from kcnn.errors import DataError
@@ -21,7 +23,16 @@ class Listing:
     names: list[str] = field(default_factory=list)  # relative, with forward slashes, sorted
     folders: list[str] = field(default_factory=list)
 
+    @cached_property
+    def suffixes(self) -> Counter[str]:
+        return Counter(map(get_suffix, self.names))
+
+    def count(self, suffixes: set[str]) -> int:
+        return sum(self.suffixes[suffix] for suffix in suffixes)
+
     def having(self, suffixes: set[str]) -> list[str]:
+        if not self.count(suffixes):
+            return []
         return [name for name in self.names if get_suffix(name) in suffixes]
 
 

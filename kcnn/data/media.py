@@ -33,12 +33,12 @@ def load_codec(kind: str) -> ModuleType:
 def select_files(listing: Listing, kind: str) -> tuple[list[str], list[str]]:
     """The samples, and the files passed over. A strange extension among samples is tried too."""
     suffixes = MEDIA_SUFFIXES[kind]
+    if listing.count(suffixes) == len(listing.names):
+        return listing.names, []
     names = listing.having(suffixes)
-    if len(names) == len(listing.names):
-        return names, []
     folders = {name.rpartition("/")[0] for name in names}
     foreign = set().union(*MEDIA_SUFFIXES.values())
-    passed = []
+    passed: list[str] = []
     for name in listing.names:
         if (suffix := get_suffix(name)) not in suffixes:
             among = not folders or name.rpartition("/")[0] in folders

@@ -17,10 +17,10 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 class SplitOptions(Options):
     validation: Fraction | None = None  # of what the test split leaves; None chooses by size
     test: Fraction | None = None  # None is 20%, unless the data comes with splits
-    split_seed: int = Field(0, ge=0)
+    split_seed: int = Field(default=0, ge=0)
     train_size: PositiveInt | None = None
-    folds: int | None = Field(None, ge=2)
-    fold: int = Field(0, ge=0)  # which of the folds is the validation split
+    folds: int | None = Field(default=None, ge=2)
+    fold: int = Field(default=0, ge=0)  # which of the folds is the validation split
 
     @model_validator(mode="after")
     def _check_folds(self) -> Self:
@@ -49,19 +49,19 @@ class FileOptions(ArrayOptions):
     labels: str | None = None  # a table or an array file, relative to the data's folder
     pattern: str | None = None
     group: str | None = None
-    test_where: str | None = Field(None, pattern=r"^[^=]+=.+$")
+    test_where: str | None = Field(default=None, pattern=r"^[^=]+=.+$")
     # Images
     size: Annotated[Many[Annotated[int, Field(ge=1, le=4096)]], Field(max_length=2)] | None = None
     channels: Annotated[int, Field(ge=1, le=64)] | None = None
     resize: Resize | None = None
     # Sound
     features: Literal["mel", "wave"] | None = None
-    rate: int | None = Field(None, ge=1000, le=192_000)
+    rate: int | None = Field(default=None, ge=1000, le=192_000)
     seconds: Annotated[PositiveFloat, Field(le=MAX_SECONDS)] | None = None
-    frames: int | None = Field(None, ge=2, le=65_536)
-    mels: int | None = Field(None, ge=2, le=512)
+    frames: int | None = Field(default=None, ge=2, le=65_536)
+    mels: int | None = Field(default=None, ge=2, le=512)
     # Series and tables
-    length: int | None = Field(None, ge=2, le=10_000_000)
+    length: int | None = Field(default=None, ge=2, le=10_000_000)
     ignore: Many[str] | None = None
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None

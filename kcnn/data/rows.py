@@ -123,8 +123,8 @@ def read_series(
     finite = series.is_finite(values)
     lengths = np.full(len(table), len(steps))
     if np.isnan(values[:, -1, 0]).mean() > 0.1:  # a few short rows are damage, not a design
-        blank = np.array([[table.missing(name) for name in step] for step in steps]).all(axis=1)
-        lengths -= blank[::-1].argmin(axis=0)
+        blank = [np.all([table.missing(name) for name in step], axis=0) for step in steps]
+        lengths -= np.argmin(blank[::-1], axis=0)
     faults = {}
     for row in np.flatnonzero(~finite.all(axis=(1, 2))).tolist():
         if len(bad := np.argwhere(~finite[row, : lengths[row]])):

@@ -56,26 +56,24 @@ Held = Annotated[
 
 class Builtin(SplitOptions):
     kind: Literal["builtin"] = "builtin"
-    name: BuiltinName = Field("digits", kw_only=False)
+    name: BuiltinName = Field(default="digits", kw_only=False)
 
     def load(self) -> Dataset:
         return assemble(self.name, self.gather(), self.as_file_options())
 
     def gather(self, stored: Reading | None = None) -> Pool:
         pool = pool_builtin(self.name)
-        if stored is None or (stored.shape, stored.dtype) == (
-            pool.reading.shape,
-            pool.reading.dtype,
-        ):
+        found = pool.reading
+        if stored is None or (stored.shape, stored.dtype) == (found.shape, found.dtype):
             return pool
         raise DataError(
             f"The model expects {stored.dtype} {stored.describe()}; {self.name} holds "
-            f"{pool.reading.dtype} {pool.reading.describe()}."
+            f"{found.dtype} {found.describe()}."
         )
 
     def as_file_options(self) -> FileOptions:
         shared = {name: getattr(self, name) for name in SplitOptions.model_fields}
-        return FileOptions(**shared, class_names=CLASS_NAMES.get(self.name))
+        return FileOptions(**shared).override({"class_names": CLASS_NAMES.get(self.name)})
 
 
 class Arrays(ArrayOptions):

@@ -40,7 +40,8 @@ class Table:
 
     def find(self, name: str) -> str:
         """The column that a user means."""
-        found = [each for each in self.columns if each.casefold() == name.strip().casefold()]
+        wanted = name.strip("[]() ").casefold()  # a list of names loses its outer brackets
+        found = [each for each in self.columns if each.strip("[]() ").casefold() == wanted]
         if name in self.columns or found:
             return name if name in self.columns else found[0]
         hint = suggest(name, list(self.columns)[:200]) if self.headed else "They count from 1."
@@ -55,7 +56,7 @@ class Table:
     def is_numeric(self, name: str) -> bool:
         """A few bad cells do not make it text: they are reported by line."""
         numbers = np.count_nonzero(~np.isnan(self.parsed[name]))
-        return numbers == len(self) or numbers > np.count_nonzero(~self.missing(name)) / 2
+        return bool(numbers == len(self) or numbers > np.count_nonzero(~self.missing(name)) / 2)
 
     def explain(self, row: int, name: str) -> str:
         cell = self.columns[name][row].as_py()
@@ -174,8 +175,8 @@ def _find_decimal_mark(table: Table, delimiter: str | None) -> str:
         if delimiter != ";" and not pc.any(pc.match_substring(cells, ",")).as_py():
             continue
         dot, comma = (pc.match_substring_regex(cells, _write_number(m)).to_numpy() for m in ".,")
-        votes["."] += np.count_nonzero(dot & ~comma)
-        votes[","] += np.count_nonzero(comma & ~dot)
+        votes["."] += int((dot & ~comma).sum())
+        votes[","] += int((comma & ~dot).sum())
         both = dot & comma & pc.match_substring_regex(cells, r"\d[.,]").to_numpy()
         if both.any() and doubtful is None:
             doubtful = int(both.argmax()), name

@@ -34,9 +34,7 @@ class Timeline:
 
 
 def is_long(table: Table, options: FileOptions) -> bool:
-    if options.window or options.horizon or options.time or options.task == "forecast":
-        return True
-    if len(table.columns) == 1:
+    if options.time or options.task == "forecast" or len(table.columns) == 1:
         return True
     if (time := find_time_column(table, options)) is None:
         return False
@@ -69,7 +67,8 @@ def pool_windows(table: Table, options: FileOptions, stored: Reading | None) -> 
     else:
         labels, unlabelled = columns.read_labels(table, tuple(map(table.find, reading.targets)))
         faults += [
-            columns.explain_label(table, row, reading.targets) for row in np.flatnonzero(unlabelled)
+            columns.explain_label(table, row, reading.targets)
+            for row in np.flatnonzero(unlabelled).tolist()
         ]
         labels, usable = labels[last], usable & ~unlabelled[last]
     if not usable.any() and not faults:
@@ -153,7 +152,8 @@ def read_channels(
     values = np.stack([table.parsed[name] for name in names], axis=1)
     bad = ~is_finite(values)
     values[bad] = np.nan
-    faults = [table.explain(row, names[bad[row].argmax()]) for row in np.flatnonzero(bad.any(1))]
+    rows = np.flatnonzero(bad.any(axis=1)).tolist()
+    faults = [table.explain(row, names[bad[row].argmax()]) for row in rows]
     return values[timeline.order].astype(np.float32), faults
 
 
