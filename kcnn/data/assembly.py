@@ -56,7 +56,6 @@ def assemble(name: str, pool: Pool, options: FileOptions) -> Dataset:
         class_names=targets.class_names,
         target_names=_name_targets(targets, reading.targets),
         target_channels=tuple(map(reading.columns.index, channels)),
-        gap=None if options.group else pool.overlap,
         season=pool.season,
         reading=reading.model_dump(mode="json"),
         notes=(*pool.notes, *targets.notes, *_find_twins(targets.class_names), *splits.notes),

@@ -43,7 +43,6 @@ class Dataset:
     target_names: tuple[str, ...] = ()
     # In a forecast, the input channels whose future is the target; y is (n, horizon, targets).
     target_channels: tuple[int, ...] = ()
-    gap: int | None = None  # for windows in time order: the rows to leave out at a cut
     season: int | None = None  # steps in a day, week or year, if one window holds that many
     reading: dict[str, Any] = field(default_factory=dict)  # how a file becomes an array, as JSON
     notes: tuple[str, ...] = ()  # what the user should know about the data, a sentence each

@@ -21,12 +21,15 @@ class SplitOptions(Options):
     train_size: PositiveInt | None = None
     folds: int | None = Field(default=None, ge=2)
     fold: int = Field(default=0, ge=0)  # which of the folds is the validation split
+    nested: bool = False  # the fold is the test split instead, and the usual one goes unused
 
     @model_validator(mode="after")
     def _check_folds(self) -> Self:
         if self.fold >= (self.folds or 1):
             raise ValueError(f"fold counts from 0 and must be below folds; got {self.fold}.")
-        if self.folds and isinstance(self.validation, float):
+        if self.nested and not self.folds:
+            raise ValueError("nested needs folds.")
+        if self.folds and not self.nested and isinstance(self.validation, float):
             raise ValueError("one of the folds is the validation split; leave validation out.")
         return self
 

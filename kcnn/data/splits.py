@@ -34,7 +34,8 @@ def plan_cuts(pool: Pool, options: SplitOptions) -> tuple[float, bool]:
         if part in given and getattr(options, name):
             raise RecipeError(f"The data comes with a {name} split, so data.{name} does not apply.")
     default = 0 if given - {Part.TRAIN} else _TEST_FRACTION
-    validate = bool(options.folds) or (options.validation != 0 and Part.VALIDATION not in given)
+    # Folds are made of the training and validation data together.
+    validate = options.validation != 0 and (bool(options.folds) or Part.VALIDATION not in given)
     return default if options.test is None else options.test, validate
 
 
@@ -46,27 +47,30 @@ def split_rows(
     random = np.random.default_rng(options.split_seed)
     stratified = Stratified(_find_strata(targets, splits.train), pool.digests, random)
     cutter: Cutter = stratified
-    free = len(splits.train)
     if groups is not None:
         cutter = Grouped(stratified.strata, groups, random)
     elif pool.overlap is not None:
         if options.split_seed:
             raise RecipeError("Windows are split by time, so data.split_seed does not apply.")
         cutter = ByTime(pool.overlap)
-        free = cutter.count_free(splits.train, cuts=bool(test_fraction) + validate)
+
+    def count_free(cuts: int) -> int:
+        rows = splits.train
+        return cutter.count_free(rows, cuts) if isinstance(cutter, ByTime) else len(rows)
 
     if test_fraction:
-        splits.train, held = cutter.cut(splits.train, max(1, round(free * test_fraction)))
+        count = max(1, round(count_free(1 + validate) * test_fraction))
+        splits.train, held = cutter.cut(splits.train, count)
         splits.test = _check_cut("test", held, splits, pool)
-        free = len(splits.train) if pool.overlap is None else free - len(held)
-    if validate:
-        if options.folds:
-            splits.train, held = cutter.fold(splits.train, options.folds, options.fold)
-        elif options.validation:
-            splits.train, held = cutter.cut(splits.train, max(1, round(free * options.validation)))
-        else:
-            count = choose_validation_size(free, len(targets.class_names))
-            splits.train, held = cutter.cut(splits.train, count)
+    if options.folds:
+        name = "test" if options.nested else "validation"
+        splits.train, held = cutter.fold(splits.train, options.folds, options.fold)
+        setattr(splits, name, _check_cut(name, held, splits, pool))
+    if validate and not len(splits.validation):
+        count = choose_validation_size(count_free(1), len(targets.class_names))
+        if options.validation:
+            count = max(1, round(count_free(1) * options.validation))
+        splits.train, held = cutter.cut(splits.train, count)
         splits.validation = _check_cut("validation", held, splits, pool)
 
     if size := options.train_size:

@@ -70,6 +70,14 @@ def test_folds_divide_the_training_data_and_leave_the_test_split_alone(groups):
         assert 14 <= len(each.validation) <= 26
 
 
+@pytest.mark.parametrize("groups", [None, np.arange(100) // 7])
+def test_nested_folds_test_on_the_fold_and_never_use_the_usual_test_split(groups):
+    source = Arrays(numbered(100), np.arange(100) % 2, groups=groups, folds=4, fold=1)
+    plain, nested = source.load(), source.override({"nested": "true"}).load()
+    assert list(nested.test.rows) == list(plain.validation.rows)
+    assert sorted([*nested.train.rows, *nested.validation.rows]) == list(plain.train.rows)
+
+
 def test_the_seed_decides_the_split_and_the_fingerprint():
     source = Arrays(numbered(50), np.arange(50) % 2)
     first, again, other = source.load(), source.load(), source.override({"split_seed": "1"}).load()

@@ -22,7 +22,7 @@ def load(tmp_path, frame, spelling=None, **options):
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(1, 20), st.integers(1, 9), st.booleans(), st.sampled_from([None, 0, 2]))
 def test_no_window_crosses_a_cut(tmp_path, window, horizon, look_back, fold):
-    folds = {} if fold is None else {"folds": 3, "fold": fold}
+    folds = {} if fold is None else {"folds": 3, "fold": fold, "nested": fold == 2}
     dataset = load(
         tmp_path, make_frame(), window=window, horizon=horizon, look_back=look_back, **folds
     )
@@ -32,7 +32,7 @@ def test_no_window_crosses_a_cut(tmp_path, window, horizon, look_back, fold):
     for split in train, validation, test:
         spans = np.concatenate([split.x, split.y], axis=1)[..., 0]
         assert spans.shape[1] == window + horizon and (np.diff(spans) == 1).all()
-    assert (train.x.min(), test.y.max()) == (0, 199)
+    assert train.x.min() == 0 and (test.y.max() == 199) != (fold == 2)
 
 
 def test_windows_are_views_and_name_their_target(tmp_path):
@@ -40,7 +40,7 @@ def test_windows_are_views_and_name_their_target(tmp_path):
     with pytest.raises(DataError, match="sales, price"):
         load(tmp_path, frame)
     dataset = load(tmp_path, frame, target="price", window=10, horizon=3, train_size=20)
-    assert (dataset.target_channels, dataset.shape, dataset.gap) == ((1,), (10, 2), 12)
+    assert (dataset.target_channels, dataset.shape) == ((1,), (10, 2))
     assert np.shares_memory(dataset.train.samples[0], dataset.train.samples[1])
     assert (dataset.train.y[:, 0, 0] == dataset.train.x[:, -1, 1] - 1).all()
     assert dataset.train.rows[-1] + 13 == dataset.validation.rows[0]
