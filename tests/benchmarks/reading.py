@@ -2,14 +2,18 @@
 
     python tests/benchmarks/reading.py FOLDER [--rounds 3]
     python tests/benchmarks/reading.py FOLDER --copies 10
+    python tests/benchmarks/reading.py FOLDER --allow 2
 
 FOLDER holds class folders of 32 × 32 JPEGs. With --copies, a set that many times larger is made
-of hard links beside it, and the peak memory of reading each is compared. Imports are not timed.
+of hard links beside it, and the peak memory of reading each is compared. With --allow, the
+process may allocate that many GB (on Linux), and trains on the images enlarged to 160 × 160.
+Imports are not timed.
 """
 
 import argparse
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -57,9 +61,21 @@ def compare_speed(folder, rounds):
         )
 
 
-def measure_memory(folder):
-    import resource
+def train_within(folder, gigabytes):
+    resource.setrlimit(resource.RLIMIT_DATA, (int(gigabytes * 1e9),) * 2)
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ |= {"KCNN_CACHE": scratch, "MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/runs.db"}
+        import kcnn
 
+        source = kcnn.data.Files(folder, size=160)
+        model = kcnn.models.ConvNet(filters=(8, 16), kernel_size=(5, 3), strides=(5, 2))
+        print(
+            f"{source.load().train.samples.nbytes / 1e9:.1f} GB of samples, {gigabytes} GB allowed"
+        )
+        print(kcnn.train(kcnn.Recipe(data=source, model=model, training=kcnn.Training(epochs=1))))
+
+
+def measure_memory(folder):
     with tempfile.TemporaryDirectory() as cache:
         seconds, samples = time_kcnn(folder, cache)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -87,10 +103,13 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--copies", type=int)
+    parser.add_argument("--allow", type=float)
     parser.add_argument("--memory", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.memory:
         measure_memory(arguments.folder)
+    elif arguments.allow:
+        train_within(arguments.folder, arguments.allow)
     elif arguments.copies:
         compare_memory(arguments.folder.resolve(), arguments.copies)
     else:
