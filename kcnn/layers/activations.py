@@ -36,7 +36,7 @@ class RandomizedReLU(keras.layers.Layer):
         if not training:
             return ops.leaky_relu(x, (self.lower + self.upper) / 2)
         slopes, key = (self.lower, self.upper), noise.draw_key(self.seed_generator)
-        if not fusion.worth_fusing(x):
+        if not fusion.worth_fusing(x, noise.WORK):
             return _leak(slopes, x, x, key)
         # The layer multiplies by a slope, so its gradient is the same product with the upstream.
         return fusion.with_gradient(

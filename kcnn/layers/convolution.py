@@ -16,6 +16,7 @@ from kcnn.layers.arguments import (
 )
 from kcnn.layers.base import SpatialLayer, register
 from kcnn.layers.geometry import PADDINGS, Shape, Tensor, Window
+from kcnn.layers.priors import Identity, Prior
 
 
 class Convolution(SpatialLayer):
@@ -88,12 +89,13 @@ class Convolution(SpatialLayer):
         }
         return self.add_weight(name=name, shape=shape, **options | overrides)
 
-    def redraw(self) -> Any:
-        """The kernel initializer for a further kernel: one instance would repeat its numbers."""
+    def pointwise_initializer(self) -> Any:
+        """The initializer of a 1×1 kernel after the first."""
         initializer = self.kernel_initializer
-        if not isinstance(initializer, initializers.Initializer):
-            return initializer
-        return initializer.clone()
+        if isinstance(initializer, Prior):
+            return Identity()  # A prior describes the spatial kernel, so pass its result on.
+        # One instance would repeat its numbers.
+        return initializer.clone() if hasattr(initializer, "seed") else initializer
 
     def add_bias(self, name: str, shape: Shape) -> Any:
         if not self.use_bias:
@@ -107,10 +109,8 @@ class Convolution(SpatialLayer):
         )
 
     def transform(self, x: Tensor, training: bool) -> Tensor:
-        return self.activate(self.convolve(x), self.bias)
-
-    def activate(self, y: Tensor, bias: Tensor | None) -> Tensor:
-        return self.activation(y if bias is None else ops.add(y, bias))
+        y = self.convolve(x)
+        return self.activation(ops.add(y, self.bias) if self.use_bias else y)
 
     def output_sizes(self, sizes: Shape) -> Shape:
         return self.fit_window(self.window_for(len(sizes)), sizes)
@@ -175,7 +175,9 @@ class MLPConv(Convolution):
             if self.use_bias:
                 self.hidden_biases.append(self.add_bias(f"hidden_bias_{step}", (self.filters,)))
             self.pointwise_kernels.append(
-                self.add_kernel(f"pointwise_kernel_{step}", shape, initializer=self.redraw())
+                self.add_kernel(
+                    f"pointwise_kernel_{step}", shape, initializer=self.pointwise_initializer()
+                )
             )
 
     def convolve(self, x: Tensor) -> Tensor:
@@ -214,11 +216,11 @@ class SeparableConv(Convolution):
         self.pointwise_kernel = self.add_kernel(
             "pointwise_kernel",
             (*[1] * len(sizes), channels * self.depth_multiplier, self.filters),
-            initializer=self.redraw(),
+            initializer=self.pointwise_initializer(),
         )
 
     def convolve(self, x: Tensor) -> Tensor:
-        filtered = windows.depthwise(self.window, x, ops.convert_to_tensor(self.depthwise_kernel))
+        filtered = windows.depthwise(self.window, x, self.depthwise_kernel)
         return _mix_channels(filtered, self.pointwise_kernel)
 
     def get_config(self) -> dict[str, Any]:

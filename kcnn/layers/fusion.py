@@ -41,17 +41,21 @@ def plain_ops() -> Iterator[None]:
         _plain.reset(token)
 
 
-def is_large(x: Tensor) -> bool:
-    """Whether a fast form is allowed and worth its set-up. An unknown size counts as large."""
+def is_large(x: Tensor, work: int = 1) -> bool:
+    """Whether a fast form is allowed and worth its set-up. An unknown size counts as large.
+
+    `work` is the plain form's cost for each value, as a multiple of max pooling's.
+    """
     batch, *sample = x.shape
     if _plain.get():
         return False
-    return None in sample or (batch or _USUAL_BATCH) * math.prod(sample) >= SMALLEST_FUSED
+    return None in sample or (batch or _USUAL_BATCH) * math.prod(sample) * work >= SMALLEST_FUSED
 
 
-def worth_fusing(x: Tensor) -> bool:
+def worth_fusing(x: Tensor, work: int = 1) -> bool:
     """Unknown spatial sizes are not: every new size would be compiled again."""
-    return _BACKEND in ("tensorflow", "jax") and None not in tuple(x.shape)[1:] and is_large(x)
+    known = None not in tuple(x.shape)[1:]
+    return _BACKEND in ("tensorflow", "jax") and known and is_large(x, work)
 
 
 def fuse(function: Callable[..., Any], options: Hashable, *tensors: Tensor) -> Any:

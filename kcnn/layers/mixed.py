@@ -1,6 +1,5 @@
 """Mixed pooling: a blend of each window's maximum and its average."""
 
-import math
 import operator
 from typing import Any
 
@@ -106,14 +105,14 @@ def _blend(share: Tensor, largest: Tensor, average: Tensor) -> Tensor:
     return share * largest + (1 - share) * average
 
 
-def _measure(grid: unrolled.Grid, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    largest, winner = unrolled.first_maximum(grid.cells(x, -math.inf))
-    return largest, sum(grid.cells(x)) / grid.real_cells, winner
+def _measure(grid: unrolled.Grid, cells: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    largest, winner = grid.first_maximum(cells)
+    return largest, sum(cells) / grid.real_cells, winner
 
 
 def _mixed(options: tuple[unrolled.Grid, bool], x: Tensor, share: Tensor) -> tuple[Tensor, ...]:
     grid, learned = options
-    largest, average, winner = _measure(grid, x)
+    largest, average, winner = _measure(grid, grid.cells(x))
     y = ops.cast(_blend(share, largest, average), x.dtype)
     return y, share, winner, largest - average if learned else share
 
@@ -138,9 +137,10 @@ def _to_cell(cell: np.ndarray, winner: Tensor, to_winner: Tensor, to_each: Tenso
 
 
 def _gated(grid: unrolled.Grid, x: Tensor, gate: Tensor) -> tuple[Tensor, ...]:
-    largest, average, winner = _measure(grid, x)
+    cells = grid.cells(x)
+    largest, average, winner = _measure(grid, cells)
     weights = ops.unstack(ops.cast(gate, largest.dtype))
-    share = ops.sigmoid(sum(map(operator.mul, weights, grid.cells(x))))
+    share = ops.sigmoid(sum(map(operator.mul, weights, cells)))
     y = ops.cast(_blend(share, largest, average), x.dtype)
     return y, x, gate, share, winner, largest - average
 

@@ -10,6 +10,7 @@ from keras import ops
 
 from kcnn.layers.geometry import Size, Tensor
 
+WORK = 16  # Unfused, a draw is this many passes over a tensor.
 _BITS = 24  # As many as a float32 holds.
 
 

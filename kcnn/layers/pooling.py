@@ -64,7 +64,7 @@ class MaxPooling(WindowPooling):
 
 
 def _maximum(grid: unrolled.Grid, x: Tensor) -> tuple[Tensor, Tensor]:
-    largest, winner = unrolled.first_maximum(grid.cells(x, -math.inf))
+    largest, winner = grid.first_maximum(grid.cells(x))
     return ops.cast(largest, x.dtype), winner
 
 

@@ -153,29 +153,29 @@ class Whitening(Prior):
     2 × window cells × channels filters, and fewer filters drop the weakest directions.
 
     Args:
-        samples: What the layer will see, channels last: centred data. A config leaves the samples
-            out, so an initializer restored from one gives zeros, for saved weights to replace.
+        samples: What the layer will see, channels last: centred data. A config holds the kernel
+            that they gave, and not the samples.
         epsilon: Added to each eigenvalue, to limit the gain of directions that hold only noise.
     """
 
     _PATCHES = 100_000
 
-    def __init__(self, samples: ArrayLike | None, epsilon: float = 5e-4) -> None:
+    def __init__(self, samples: ArrayLike, epsilon: float = 5e-4) -> None:
         require(is_number(epsilon) and epsilon > 0, "epsilon", "a positive number", epsilon)
-        self.samples = None if samples is None else np.asarray(samples)
+        self.samples = np.asarray(samples)
         self.epsilon = epsilon
+        self._fitted: np.ndarray | None = None
 
     def kernel(self, window: tuple[int, ...], channels: int, filters: int) -> np.ndarray:
         directions = math.prod(window) * channels
         rule = f"at most {2 * directions}, twice the window's cells times the channels"
         require(filters <= 2 * directions, "filters", rule, filters)
-        if self.samples is None:
-            return np.zeros((*window, channels, filters))
         patches = self._patches(self.samples, window, channels)
         values, vectors = np.linalg.eigh(patches.T @ patches / len(patches))
         scaled = (vectors / np.sqrt(values.clip(0) + self.epsilon))[:, ::-1]
         kept = scaled[:, : math.ceil(filters / 2)]
-        return np.hstack([kept, -kept])[:, :filters].reshape(*window, channels, filters)
+        self._fitted = np.hstack([kept, -kept])[:, :filters].reshape(*window, channels, filters)
+        return self._fitted
 
     def _patches(self, samples: np.ndarray, window: tuple[int, ...], channels: int) -> np.ndarray:
         """Every patch as a row, or a fixed random choice of them where there are many."""
@@ -194,8 +194,14 @@ class Whitening(Prior):
         require(bool(np.isfinite(patches).all()), "samples", "finite", "NaN or infinity")
         return patches.astype("float64")
 
-    def clone(self) -> "Whitening":
-        return self
-
     def get_config(self) -> dict[str, Any]:
-        return {"samples": None, "epsilon": self.epsilon}
+        return {"values": None if self._fitted is None else self._fitted.tolist()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> GivenKernel:
+        if config["values"] is None:
+            raise ValueError(
+                "A layer that starts from Whitening must be built before it is saved or copied, "
+                "since its config leaves the samples out. Received: the config of an unbuilt one"
+            )
+        return GivenKernel(config["values"])

@@ -102,7 +102,8 @@ class SpectralPooling(SpatialLayer):
             band = 1 - self.frequency_dropout * dropped
         # Ringing can carry float16 past its range between one axis and the next.
         y = windows.widen(x) if self.compute_dtype == "float16" else x
-        for axis, size in enumerate(self._shrink(windows.spatial_sizes(x)), 1):
+        # The last axis first: its rows lie closest, so it suits the pass over the whole input.
+        for axis, size in reversed(list(enumerate(self._shrink(windows.spatial_sizes(x)), 1))):
             length = x.shape[axis]
             by_matrix = length is not None and length <= LONGEST_BY_MATRIX
             resample = _resample_by_matrix if by_matrix else _resample_by_fft

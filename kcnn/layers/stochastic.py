@@ -37,8 +37,8 @@ class StochasticPooling(WindowPooling):
         self.seed_generator = keras.random.SeedGenerator(seed)
 
     def transform(self, x: Tensor, training: bool) -> Tensor:
-        window = self.window
-        grid = unrolled.Grid.over(window, x) if unrolled.suits(window, x) else None
+        window, work = self.window, noise.WORK if training else 1
+        grid = unrolled.Grid.over(window, x) if unrolled.suits(window, x, work) else None
         if not training:
             return fusion.fuse(_expect_unrolled, grid, x) if grid else _expect(window, x)
         key = noise.draw_key(self.seed_generator)

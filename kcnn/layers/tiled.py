@@ -5,11 +5,15 @@ from typing import Any
 
 from keras import ops
 
+from kcnn.layers import windows
 from kcnn.layers.arguments import PerAxis, check_counts, per_axis
 from kcnn.layers.base import register
 from kcnn.layers.convolution import Convolution
 from kcnn.layers.geometry import Shape, Tensor
 from kcnn.layers.tiles import correlate_tiled
+
+# Tiles that start alike learn faster than independent ones. This much of each is its own.
+_OWN_PART = 0.25
 
 
 class UntiedConvolution(Convolution):
@@ -22,12 +26,23 @@ class UntiedConvolution(Convolution):
         tile, one = self.tile_for(sizes), (*self.window.size, channels, self.filters)
 
         def initialize(shape: Shape, dtype: str) -> Tensor:
-            return ops.broadcast_to(self.kernel_initializer(one, dtype=dtype), shape)
+            drawn = self.kernel_initializer(one, dtype=dtype)
+            if hasattr(self.kernel_initializer, "seed") and math.prod(tile) > 1:
+                return ops.reshape(_variations(drawn, math.prod(tile)), shape)
+            return ops.broadcast_to(drawn, shape)
 
         self.kernel = self.add_kernel("kernel", (*tile, *one), initializer=initialize)
 
     def convolve(self, x: Tensor) -> Tensor:
         return correlate_tiled(self.window, x, ops.cast(self.kernel, x.dtype))
+
+
+def _variations(drawn: Tensor, count: int) -> Tensor:
+    """Copies of a random kernel, each blended with another rotation of the same numbers."""
+    mean, size = ops.mean(drawn), math.prod(drawn.shape)
+    centred = ops.reshape(drawn, (size,)) - mean
+    own = ops.take(centred, (windows.row_numbers((count, size), (1, 1)) + 1) % size)
+    return mean + math.sqrt(1 - _OWN_PART**2) * centred + _OWN_PART * own
 
 
 @register

@@ -86,7 +86,8 @@ def _by_phases(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
     is itself a tiled convolution, of the upstream gradient.
     """
     tile, sizes = tuple(kernel.shape[: window.rank]), windows.spatial_sizes(x)
-    pads, outputs = window.pads(sizes), window.output_sizes(sizes)
+    pads = window.pads(window.size)  # Without a stride, they are the same for every input size.
+    outputs = window.output_sizes(sizes)
 
     def forward(x: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         phases = _Phases.of(x, pads, outputs, kernel)

@@ -5,7 +5,7 @@ it, so the backward pass is a single loop too.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +17,8 @@ from kcnn.layers.geometry import Tensor, Window, positive_part
 MOST_CELLS = 27  # Compile time grows with each cell.
 
 
-def suits(window: Window, x: Tensor) -> bool:
-    return window.cells <= MOST_CELLS and fusion.worth_fusing(x)
+def suits(window: Window, x: Tensor, work: int = 1) -> bool:
+    return window.cells <= MOST_CELLS and fusion.worth_fusing(x, work)
 
 
 @dataclass(frozen=True)
@@ -36,21 +36,31 @@ class Grid:
     def real_cells(self) -> Tensor:
         return windows.real_cells(self.window, self.sizes)
 
-    def cells(self, x: Tensor, fill: float = 0) -> list[Tensor]:
-        """For each cell of the window, its value in every window, or `fill` where it is padding."""
-        window, cells = self.window, []
-        outputs, pads = window.output_sizes(self.sizes), window.pads(self.sizes)
-        for offsets in np.ndindex(window.size):
-            slices, gaps = [], []
-            for offset, size, output, stride, (before, _) in zip(
-                offsets, self.sizes, outputs, window.strides, pads, strict=True
-            ):
-                lead = min(positive_part(-((offset - before) // stride)), output)
-                real = range(offset - before + lead * stride, size, stride)[: output - lead]
-                slices.append(slice(real[0], real[-1] + 1, stride) if real else slice(0))
-                gaps.append((lead, output - lead - len(real)))
-            cells.append(windows.pad_sides(windows.widen(x[(slice(None), *slices)]), gaps, fill))
-        return cells
+    def cells(self, x: Tensor) -> list[Tensor]:
+        """For each cell of the window, its value in every window; zero where it is padding."""
+        padded = windows.pad(self.window, x)
+        return [windows.widen(padded[(slice(None), *view)]) for view in self._views()]
+
+    def first_maximum(self, cells: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each window's largest real value, and the first cell that holds it."""
+        real = np.pad(np.ones(self.sizes, bool), self.window.pads(self.sizes))[..., None]
+        largest, *others = (
+            cell if real[view].all() else ops.where(real[view], cell, -math.inf)
+            for cell, view in zip(cells, self._views(), strict=True)
+        )
+        winner = ops.zeros_like(largest, "int8")
+        for index, cell in enumerate(others, 1):
+            winner = ops.where(cell > largest, ops.array(index, "int8"), winner)
+            largest = ops.maximum(largest, cell)
+        return largest, winner
+
+    def _views(self) -> Iterator[tuple[slice, ...]]:
+        outputs, strides = self.window.output_sizes(self.sizes), self.window.strides
+        for offsets in np.ndindex(self.window.size):
+            yield tuple(
+                slice(offset, offset + (output - 1) * stride + 1, stride)
+                for offset, output, stride in zip(offsets, outputs, strides, strict=True)
+            )
 
     def spread(self, share: Callable[..., Tensor], *values: Tensor) -> Tensor:
         """For each input cell, the sum of `share(cell, *values)` over the windows that hold it.
@@ -59,22 +69,23 @@ class Grid:
         """
         window, rank = self.window, self.window.rank
         size, strides = np.array(window.size), np.array(window.strides)
-        reach = -(-size // strides)  # How many windows hold a cell, along each axis.
+        reach = (-(-size // strides)).tolist()  # How many windows hold a cell, along each axis.
         beside = (1, *(n for stride in window.strides for n in (1, stride)), 1)
-        total = None
+        padded = [windows.pad_sides(v, [(most - 1, most - 1) for most in reach]) for v in values]
+        terms = []
         for lags in np.ndindex(*reach):
             offsets = np.moveaxis(np.indices(window.strides), 0, -1) + lags * strides
             cell = np.ravel_multi_index(tuple(np.moveaxis(offsets, -1, 0)), size, mode="clip")
-            gaps = [(lag, int(most) - 1 - lag) for lag, most in zip(lags, reach, strict=True)]
-            lagged = [
-                windows.pad_sides(value, gaps)[(slice(None), *(slice(None), None) * rank)]
-                for value in values
+            views = [
+                part
+                for lag, most in zip(lags, reach, strict=True)
+                for part in (slice(most - 1 - lag, -lag or None), None)
             ]
+            lagged = [value[(slice(None), *views)] for value in padded]
             term = share(cell.reshape(beside), *lagged)
             inside = (offsets < size).all(axis=-1).reshape(beside)
-            term = ops.where(inside, term, 0)
-            total = term if total is None else total + term
-        assert total is not None
+            terms.append(ops.where(inside, term, 0))
+        total = sum(terms[1:], terms[0])
         lengths = [math.prod(total.shape[axis : axis + 2]) for axis in range(1, 2 * rank, 2)]
         return self._trim(ops.reshape(total, (-1, *lengths, total.shape[-1])), lengths)
 
@@ -86,15 +97,6 @@ class Grid:
         return windows.pad_sides(padded, gaps)[(slice(None), *map(slice, starts, ends))]
 
 
-def first_maximum(cells: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """The largest value, and the first cell that holds it."""
-    largest, winner = cells[0], ops.zeros_like(cells[0], "int8")
-    for index, cell in enumerate(cells[1:], 1):
-        winner = ops.where(cell > largest, ops.array(index, "int8"), winner)
-        largest = ops.maximum(largest, cell)
-    return largest, winner
-
-
 def if_won(cell: np.ndarray, winner: Tensor, value: Tensor) -> Tensor:
     return ops.where(ops.equal(winner, cell.astype("int8")), value, 0)
 
@@ -102,7 +104,7 @@ def if_won(cell: np.ndarray, winner: Tensor, value: Tensor) -> Tensor:
 def pool(
     forward: Callable[..., tuple[Tensor, ...]],
     backward: Callable[..., tuple[Tensor, ...]],
-    options: object,
+    options: Hashable,
     training: bool,
     *tensors: Tensor,
 ) -> Tensor:
@@ -116,6 +118,6 @@ def pool(
     )
 
 
-def _output_only(call: tuple[Callable[..., Tensor], object], *tensors: Tensor) -> Tensor:
+def _output_only(call: tuple[Callable[..., Tensor], Hashable], *tensors: Tensor) -> Tensor:
     forward, options = call
     return forward(options, *tensors)[0]

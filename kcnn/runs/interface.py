@@ -3,6 +3,7 @@
 import os
 import socket
 import threading
+import warnings
 import webbrowser
 from contextlib import suppress
 
@@ -52,7 +53,8 @@ def _serve(uri: str, listener: socket.socket, address: str, browser: bool) -> No
 
     os.environ[BACKEND_STORE_URI_ENV_VAR] = uri
     os.environ[ARTIFACT_ROOT_ENV_VAR] = "./mlruns"
-    from mlflow.server.fastapi_app import app
+    with warnings.catch_warnings(action='ignore'):  # about MLflow's own use of its libraries
+        from mlflow.server.fastapi_app import app
 
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2))
     # A notebook's main thread already runs an event loop.

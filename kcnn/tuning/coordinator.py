@@ -49,9 +49,11 @@ class Coordinator:
             while self._dispatch(plans):
                 self._journal.begin()  # takes seconds at first, which the workers spend training
                 done = wait(self._running, timeout=2, return_when=FIRST_COMPLETED).done
-                news = [entry for future in done for entry in self._collect(future)]
+                news: dict[Trial, Report | None] = {}
+                for future in [future for future in self._running if future in done]:
+                    self._collect(future, news)
                 self._dispatch(plans)  # before writing, so that no worker waits for the store
-                for trial, report in news:
+                for trial, report in news.items():
                     self._journal.record(trial, report)
                 trials = [trial for plan in plans for trial in plan.trials]
                 ended = sum(bool(trial.outcome) or trial.is_paused for trial in trials)
@@ -109,7 +111,8 @@ class Coordinator:
             self._traced[executor].remove(self._structure(trial))
         self._traced[executor].append(self._structure(trial))
 
-    def _collect(self, future: Future[Report]) -> list[tuple[Trial, Report | None]]:
+    def _collect(self, future: Future[Report], news: dict[Trial, Report | None]) -> None:
+        """Adds to `news` each trial whose run is now behind."""
         executor, plan, trial = self._running.pop(future)
         trial.busy = False
         try:
@@ -119,7 +122,7 @@ class Coordinator:
             trial.losses += 1
             if trial.losses < _MOST_LOSSES:
                 note("A worker died. Its trial goes on from the last checkpoint.")
-                return []
+                return
             reason = (
                 f"Its worker died {_MOST_LOSSES} times, perhaps out of memory ({error!r:.200})."
             )
@@ -129,5 +132,7 @@ class Coordinator:
         trial.absorb(report)
         if trial.outcome in ("failed", "diverged"):
             note(f"A {trial.role} {trial.outcome}: {trial.reason}")
-        stopped = [(other, None) for other in plan.review(trial) if other is not trial]
-        return [*([] if trial.outcome == "rejected" else [(trial, report)]), *stopped]
+        if trial.outcome != "rejected":
+            news[trial] = report
+        for stopped in plan.review(trial):
+            news.setdefault(stopped, None)

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from scipy import special
+import scipy  # loads its parts on first use
+
+_TINY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -29,19 +31,33 @@ class Scores:
 @dataclass(frozen=True)
 class Estimate:
     mean: float
-    error: float  # the standard error
-    freedom: float
+    parts: tuple[tuple[float, int], ...]  # of the mean's variance, with their degrees of freedom
+
+    @property
+    def error(self) -> float:
+        """The standard error."""
+        return math.sqrt(sum(variance for variance, _ in self.parts))
+
+    def margin(self, alpha: float) -> float:
+        """Each part gets its own t quantile, as Banerjee proposed.
+
+        Pooling them as Welch does gives several times too many false alarms with few seeds.
+        """
+        return math.sqrt(sum(v * scipy.special.stdtrit(n, alpha / 2) ** 2 for v, n in self.parts))
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        half = float(special.stdtrit(self.freedom, 1 - alpha / 2)) * self.error
-        return self.mean - half, self.mean + half
+        return self.mean - self.margin(alpha), self.mean + self.margin(alpha)
 
     @property
     def p_value(self) -> float:
-        """Of the mean being zero."""
-        if self.error < 1e-12:  # no spread to go by, so only the signs count
-            return 1.0 if abs(self.mean) < 1e-12 else 0.5**self.freedom
-        return 2 * float(special.stdtr(self.freedom, -abs(self.mean) / self.error))
+        """The least alpha whose interval leaves out zero."""
+        if abs(self.mean) < _TINY:
+            return 1.0
+        if self.error < _TINY:  # no spread to go by, so only the signs count
+            return 0.5 ** self.parts[0][1]
+        if self.margin(_TINY) < abs(self.mean):
+            return _TINY
+        return scipy.optimize.brentq(lambda p: self.margin(p) - abs(self.mean), _TINY, 1, xtol=_TINY)
 
 
 @dataclass(frozen=True)
@@ -59,20 +75,16 @@ def estimate(scores: Scores) -> Estimate:
     mean = float(scores.whole.mean())
     if folds > 1:  # Nadeau and Bengio's correction: the folds share training samples
         variance = scores.whole.mean(axis=1).var(ddof=1) * (1 / folds + scores.overlap)
-        return Estimate(mean, math.sqrt(variance), folds - 1)
-    by_seed = scores.whole[0].var(ddof=1) / seeds
-    blocks = scores.blocks.shape[1]
-    by_sample = 0.0
-    if blocks > 1:  # the blocks' variance, less the part that is the seeds' doing
-        means = scores.blocks.mean(axis=0)
-        rest = scores.blocks - means - scores.blocks.mean(axis=1, keepdims=True) + means.mean()
-        noise = (rest**2).sum() / ((seeds - 1) * (blocks - 1))
-        by_sample = max(0.0, means.var(ddof=1) - noise / seeds) / blocks
-    if not (variance := by_seed + by_sample):
-        return Estimate(mean, 0.0, seeds - 1)
-    # Satterthwaite's degrees of freedom
-    freedom = variance**2 / (by_seed**2 / (seeds - 1) + by_sample**2 / max(blocks - 1, 1))
-    return Estimate(mean, math.sqrt(variance), freedom)
+        return Estimate(mean, ((float(variance), folds - 1),))
+    by_seed = float(scores.whole[0].var(ddof=1)) / seeds, seeds - 1
+    if (blocks := scores.blocks.shape[1]) < 2:
+        return Estimate(mean, (by_seed,))
+    # The blocks' variance, less the part of it that is the seeds' doing.
+    means = scores.blocks.mean(axis=0)
+    rest = scores.blocks - means - scores.blocks.mean(axis=1, keepdims=True) + means.mean()
+    noise = (rest**2).sum() / ((seeds - 1) * (blocks - 1))
+    by_sample = max(0.0, float(means.var(ddof=1) - noise / seeds)) / blocks, blocks - 1
+    return Estimate(mean, (by_seed, by_sample))
 
 
 def compare_pairs(options: Sequence[Scores], alpha: float) -> list[Difference]:

@@ -120,7 +120,7 @@ class StudyResult(Result):
             rows.append(
                 [
                     option.label,
-                    f"{found.mean:.4g} ± {found.interval(design.alpha)[1] - found.mean:.2g}",
+                    f"{found.mean:.4g} ± {found.margin(design.alpha):.2g}",
                     gap and f"{0 - gap.mean:+.2g} ± {gap.interval[1] - gap.mean:.2g}",
                     gap and f"{gap.p_value:.2g}",
                     round(option.costs["parameters"]),

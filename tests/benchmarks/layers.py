@@ -89,7 +89,9 @@ def head(upstream, y):
 
     @tf.custom_gradient
     def loss(y):
-        return tf.reshape(y, [-1])[0], lambda _: upstream
+        with tf.control_dependencies([y]):  # As in a network, the backward pass has to wait.
+            gradient = tf.identity(upstream)
+        return tf.reshape(y, [-1])[0], lambda _: gradient
 
     return loss(y)
 
