@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any
 from kcnn import runtime
 
 if TYPE_CHECKING:
-    from kcnn import data, layers, models, recipes, testing
+    from kcnn import data, inspection, layers, models, recipes, testing
     from kcnn.cli import main
     from kcnn.config import Choice, LogRange, Range
     from kcnn.errors import KcnnError
     from kcnn.experiment import Recipe, describe, evaluate, load_model, train
+    from kcnn.inspection import report
     from kcnn.runs import compare, ui
-    from kcnn.serving import predict
+    from kcnn.serving import export, predict, serve
     from kcnn.training import Augmentation, Training
-    from kcnn.tuning import search, study
+    from kcnn.tuning import search, study, track
 
 __all__ = [
     "Augmentation",
@@ -28,15 +29,20 @@ __all__ = [
     "data",
     "describe",
     "evaluate",
+    "export",
+    "inspection",
     "layers",
     "load_model",
     "main",
     "models",
     "predict",
     "recipes",
+    "report",
     "search",
+    "serve",
     "study",
     "testing",
+    "track",
     "train",
     "ui",
 ]
@@ -47,12 +53,13 @@ _HOMES = {
     "config": ("Choice", "LogRange", "Range"),
     "errors": ("KcnnError",),
     "experiment": ("Recipe", "describe", "evaluate", "load_model", "train"),
+    "inspection": ("report",),
     "runs": ("compare", "ui"),
-    "serving": ("predict",),
+    "serving": ("export", "predict", "serve"),
     "training": ("Augmentation", "Training"),
-    "tuning": ("search", "study"),
+    "tuning": ("search", "study", "track"),
 }
-_NEED_TENSORFLOW = ("experiment", "models", "serving", "training")
+_NEED_TENSORFLOW = ("experiment", "inspection", "models", "serving", "training")
 
 
 def __getattr__(name: str) -> Any:

@@ -92,8 +92,8 @@ def _drop(layer: keras.layers.Dropout, x: tf.Tensor, rate: tf.Tensor) -> tf.Tens
         return _mask(None, x, key, rate)
     # The mask is computed again for the gradient, which is quicker than storing it.
     return with_gradient(
-        lambda *tensors: fuse(_mask, None, *tensors),
-        lambda upstream, x, *rest: (fuse(_mask, None, upstream, *rest), None, None),
+        lambda x, *rest: (fuse(_mask, None, x, *rest), *rest),
+        lambda upstream, *rest: (fuse(_mask, None, upstream, *rest), None, None),
         x,
         key,
         rate,
@@ -125,7 +125,7 @@ def _in_one_pass(function: Callable[..., tf.Tensor], *tensors: tf.Tensor) -> tf.
     if not worth_fusing(tensors[0]):
         return function(*tensors)
     return with_gradient(
-        lambda *inputs: fuse(_call, function, *inputs),
+        lambda *inputs: (fuse(_call, function, *inputs), *inputs),
         lambda *inputs: fuse(_differentiate, function, *inputs),
         *tensors,
     )

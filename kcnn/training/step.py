@@ -142,7 +142,7 @@ class Step:
         else:
             errors = (outputs - y) / self._scales.targets.deviation
         errors = tf.square(errors) if self._form.loss == "squared_error" else tf.abs(errors)
-        return tf.reduce_mean(tf.reshape(errors, (len(y), -1)), axis=1)
+        return tf.reduce_mean(tf.reshape(errors, (y.shape[0], -1)), axis=1)
 
     def _clip(self, gradients: list[Any], squares: list[Any], limit: tf.Tensor) -> list[Any]:
         if self._form.clipping is None:
