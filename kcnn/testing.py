@@ -1,5 +1,6 @@
 """`check_layer`: the conformance suite that kcnn's layers pass, for your own layers too."""
 
+import inspect
 import json
 import tempfile
 from collections.abc import Callable, Collection, Sequence
@@ -124,9 +125,12 @@ def _check_config(subject: _Subject) -> None:
         restored = keras.saving.deserialize_keras_object(json.loads(json.dumps(config)))
     _expect(text(restored) == text(layer), "the config changes on a round trip")
     # A copy is made from the config, so only the original can show what the config leaves out.
-    for name, value in vars(subject.original).items():
-        if not name.startswith("_") and name != "built" and isinstance(value, bool | float | str):
-            _expect(getattr(layer, name, value) == value, f"the config loses `{name}`")
+    original = subject.original
+    copy = layer if original.built else type(original).from_config(original.get_config())
+    for base in type(original).__mro__:
+        for name in inspect.signature(vars(base).get("__init__", lambda: None)).parameters:
+            if isinstance(value := vars(original).get(name), int | float | str | tuple):
+                _expect(np.array_equal(getattr(copy, name), value), f"the config loses `{name}`")
 
 
 def _check_shapes(subject: _Subject) -> None:

@@ -1,6 +1,8 @@
-"""Times each layer beside its peer and Keras's nearest built-in, interleaved, on TensorFlow.
+"""Times each layer beside its peer and Keras's nearest built-in, interleaved.
 
 python -m tests.benchmarks.layers [SETTING ...] [--layers NAME ...] [--rounds N]
+
+It runs on TensorFlow, and on JAX with KERAS_BACKEND=jax.
 """
 
 import argparse
@@ -12,10 +14,10 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import keras
-import tensorflow as tf
 
 from kcnn import layers
 from tests.benchmarks import layers_peers as peers
+from tests.benchmarks.layers_steps import make_step
 
 SETTINGS = {  # shape, precision, training
     "2-D": ((128, 32, 32, 64), "float32", True),
@@ -26,6 +28,7 @@ SETTINGS = {  # shape, precision, training
     "large": ((8, 224, 224, 32), "float32", True),
     "1-D": ((64, 1024, 64), "float32", True),
     "3-D": ((8, 24, 24, 24, 32), "float32", True),
+    "gpu": ((256, 64, 64, 64), "float32", True),  # Enough work to hide the cost of a launch.
 }
 
 
@@ -70,51 +73,6 @@ def contests(rank, channels):
     }
 
 
-class Stem(keras.Layer):
-    """Stands for the layers before: it asks for the input's gradient, and costs nothing."""
-
-    def build(self, shape):
-        self.weight = self.add_weight(shape=(), initializer="ones")
-
-    def call(self, x):
-        @tf.custom_gradient
-        def attach(weight):
-            return x, lambda upstream: tf.reshape(upstream, [-1])[0]
-
-        return attach(tf.convert_to_tensor(self.weight))
-
-
-def head(upstream, y):
-    """Stands for the layers after: a loss whose gradient is the target, and costs nothing."""
-
-    @tf.custom_gradient
-    def loss(y):
-        with tf.control_dependencies([y]):  # As in a network, the backward pass has to wait.
-            gradient = tf.identity(upstream)
-        return tf.reshape(y, [-1])[0], lambda _: gradient
-
-    return loss(y)
-
-
-class Probe(keras.Sequential):
-    def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
-        return head(y, y_pred)
-
-
-def keras_step(layer, x, training):
-    """Keras's own `train_step`, or `predict_step`, on a model that is little but this layer."""
-    model = Probe([Stem(), layer])
-    with layers.plain_ops():  # Leaves all the compiling to the first timed call.
-        y = model(x)
-    if not training:
-        predict = tf.function(model.predict_step)
-        return lambda: predict(x)
-    model.compile(keras.optimizers.SGD(1e-9), jit_compile=False)
-    model.optimizer.build(model.trainable_variables)
-    step, batch = tf.function(model.train_step), (x, tf.random.normal(y.shape, dtype=y.dtype))
-    return lambda: step(batch)
-
-
 def seconds(step):
     start = time.perf_counter()
     step()
@@ -139,20 +97,21 @@ def main():
     parser.add_argument("--layers", nargs="+", default=names[:7], choices=names)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    tf.get_logger().setLevel("ERROR")
     print("| Setting | Layer | ms | Peer, ms | Speed-up | Built-in, ms | Cost | First call, s |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for setting in arguments.settings:
         shape, precision, training = SETTINGS[setting]
         keras.config.set_dtype_policy(precision)
-        x = tf.nn.relu(tf.random.normal(shape, dtype=keras.config.dtype_policy().compute_dtype))
+        x = keras.ops.relu(
+            keras.random.normal(shape, dtype=keras.dtype_policies.get(precision).compute_dtype)
+        )
         for name in arguments.layers:
             rivals = contests(len(shape) - 2, shape[-1])[name]()
-            steps = [keras_step(layer, x, training) for layer in rivals if layer]
+            steps = [make_step(layer, x, training) for layer in rivals if layer]
             first, (ours, *peer, built_in) = race(steps, arguments.rounds)
-            versus = f"{peer[0] * 1e3:.1f} | {peer[0] / ours:.1f}×" if peer else " | "
+            versus = f"{peer[0] * 1e3:.2f} | {peer[0] / ours:.1f}×" if peer else " | "
             print(
-                f"| {setting} | {name} | {ours * 1e3:.1f} | {versus} | {built_in * 1e3:.1f} "
+                f"| {setting} | {name} | {ours * 1e3:.2f} | {versus} | {built_in * 1e3:.2f} "
                 f"| {ours / built_in:.2f}× | {first[0] - ours:.2f} |",
                 flush=True,
             )

@@ -1,11 +1,16 @@
-"""The usual ways to write kcnn's layers in TensorFlow, and Keras's nearest built-ins."""
+"""The usual ways to write kcnn's layers on TensorFlow and on JAX, and Keras's nearest built-ins."""
 
 import math
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
+
+ON_JAX = keras.backend.backend() == "jax"
+if ON_JAX:
+    import jax.numpy as jnp
+else:
+    import tensorflow as tf
 
 
 def built_in(name, rank, *arguments, **options):
@@ -24,12 +29,35 @@ class MaxPlusAverage(keras.Layer):
 
 
 class PatchSampling(keras.Layer):
+    """Extracts patches, draws from a categorical distribution, and gathers."""
+
     def __init__(self, size, stride):
         super().__init__()
         self.size, self.stride = size, stride
+        self.seed_generator = keras.random.SeedGenerator()
 
     def call(self, x, training=False):
-        rank, channels = x.shape.rank - 2, x.shape[-1]
+        cells = self.patches(x)
+        if not training:
+            return ops.divide_no_nan(ops.sum(cells * cells, -2), ops.sum(cells, -2))
+        shape = (-1, *cells.shape[1:-2], x.shape[-1])
+        cells = ops.reshape(ops.swapaxes(cells, -1, -2), (-1, cells.shape[-2]))
+        logits = ops.log(ops.cast(cells, "float32") + 1e-12)
+        if ON_JAX:
+            drawn = keras.random.categorical(logits, 1, seed=self.seed_generator)
+            return ops.reshape(ops.take_along_axis(cells, drawn, 1), shape)
+        return tf.reshape(tf.gather(cells, tf.random.categorical(logits, 1), batch_dims=1), shape)
+
+    def patches(self, x):
+        """Shaped (batch, *outputs, cells, channels)."""
+        rank = len(x.shape) - 2
+        if ON_JAX:  # Its own patch extraction is a convolution, and slower than slices.
+            ends = [n - self.size + 1 for n in x.shape[1:-1]]
+            views = (
+                [slice(i, i + end, self.stride) for i, end in zip(cell, ends, strict=True)]
+                for cell in np.ndindex(*[self.size] * rank)
+            )
+            return ops.stack([x[:, *view] for view in views], -2)
         size, stride = (
             [1] * (1 + (rank == 1)) + [n] * rank + [1] for n in (self.size, self.stride)
         )
@@ -38,33 +66,42 @@ class PatchSampling(keras.Layer):
         else:
             images = x[:, None] if rank == 1 else x
             patches = tf.image.extract_patches(images, size, stride, [1] * 4, "VALID")
-        shape = (-1, *patches.shape[-1 - rank : -1], channels)
-        cells = tf.reshape(patches, (-1, self.size**rank, channels))
-        if not training:
-            total = tf.reduce_sum(cells, 1)
-            return tf.reshape(tf.math.divide_no_nan(tf.reduce_sum(cells * cells, 1), total), shape)
-        cells = tf.reshape(tf.transpose(cells, (0, 2, 1)), (-1, self.size**rank))
-        drawn = tf.random.categorical(tf.math.log(tf.cast(cells, "float32") + 1e-12), 1)
-        return tf.reshape(tf.gather(cells, drawn, batch_dims=1), shape)
+        outputs = patches.shape[-1 - rank : -1]
+        return tf.reshape(patches, (-1, *outputs, self.size**rank, x.shape[-1]))
 
 
 class FourierCrop(keras.Layer):
+    """A real FFT, a crop and the inverse."""
+
     def call(self, x):
-        rank, sizes = x.shape.rank - 2, [size // 2 for size in x.shape[1:-1]]
-        planes = tf.transpose(tf.cast(x, "float32"), (0, rank + 1, *range(1, rank + 1)))
+        rank, sizes = len(x.shape) - 2, [size // 2 for size in x.shape[1:-1]]
+        planes = ops.moveaxis(ops.cast(x, "float32"), -1, 1)
+        forward, inverse = self.transforms(sizes)
+        spectrum = forward(planes)
+        for axis, size in enumerate(sizes[:-1], 2):
+            before = [slice(None)] * axis
+            halves = spectrum[*before, : size - size // 2], spectrum[*before, -(size // 2) :]
+            spectrum = jnp.concatenate(halves, axis) if ON_JAX else tf.concat(halves, axis)
+        return ops.cast(ops.moveaxis(inverse(spectrum) / 2**rank, 1, -1), x.dtype)
+
+    def transforms(self, sizes):
+        """The transform, cropped along the last axis, and its inverse."""
+        rank, kept = len(sizes), sizes[-1] // 2 + 1
+        if ON_JAX:
+            axes = tuple(range(-rank, 0))
+            return (
+                lambda planes: jnp.fft.rfftn(planes, axes=axes)[..., :kept],
+                lambda spectrum: jnp.fft.irfftn(spectrum, sizes, axes),
+            )
         if rank == 3:  # rfft3d has no gradient.
-            spectrum = tf.signal.fft3d(tf.cast(planes, "complex64"))
-        else:
-            spectrum = (tf.signal.rfft, tf.signal.rfft2d)[rank - 1](planes)
-            spectrum = spectrum[..., : sizes[-1] // 2 + 1]
-        for axis, size in enumerate(sizes if rank == 3 else sizes[:-1], 2):
-            low, _, high = tf.split(spectrum, [size - size // 2, -1, size // 2], axis)
-            spectrum = tf.concat([low, high], axis)
-        if rank == 3:
-            planes = tf.math.real(tf.signal.ifft3d(spectrum))
-        else:
-            planes = (tf.signal.irfft, tf.signal.irfft2d)[rank - 1](spectrum, sizes)
-        return tf.cast(tf.transpose(planes / 2**rank, (0, *range(2, rank + 2), 1)), x.dtype)
+            return (
+                lambda planes: tf.signal.fft3d(tf.cast(planes, "complex64"))[..., : sizes[-1]],
+                lambda spectrum: tf.math.real(tf.signal.ifft3d(spectrum)),
+            )
+        return (
+            lambda planes: (tf.signal.rfft, tf.signal.rfft2d)[rank - 1](planes)[..., :kept],
+            lambda spectrum: (tf.signal.irfft, tf.signal.irfft2d)[rank - 1](spectrum, sizes),
+        )
 
 
 class MaskedConvolutions(keras.Layer):
@@ -85,5 +122,5 @@ class MaskedConvolutions(keras.Layer):
         for phase, convolution in zip(np.ndindex(self.tile), self.convolutions, strict=True):
             mask = np.zeros((*x.shape[1:-1], 1))
             mask[tuple(slice(p, None, t) for p, t in zip(phase, self.tile, strict=True))] = 1
-            masked.append(convolution(x) * tf.constant(mask, x.dtype))
-        return tf.add_n(masked)
+            masked.append(convolution(x) * ops.array(mask, x.dtype))
+        return sum(masked) if ON_JAX else tf.add_n(masked)

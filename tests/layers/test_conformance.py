@@ -99,7 +99,10 @@ model = keras.saving.load_model("model.keras")
 numpy.savez("y.npz", *model.predict_on_batch(list(numpy.load("x.npz").values())))
 assert "mlflow" not in sys.modules
 """
-    environment = os.environ | {"KERAS_BACKEND": keras.backend.backend()}
+    environment = os.environ | {
+        "KERAS_BACKEND": keras.backend.backend(),
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     with np.load(tmp_path / "y.npz") as saved:
         for found, wanted in zip(saved.values(), model.predict_on_batch(xs), strict=True):
