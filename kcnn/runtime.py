@@ -20,19 +20,20 @@ def prepare(threads: int | None = None) -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
-        with _muted_stderr():  # the first notices come before the log level is read
+        with muted():  # the first notices come before the log level is read
             importlib.import_module("tensorflow")
 
 
 @contextmanager
-def _muted_stderr() -> Iterator[None]:
-    original = os.dup(2)
+def muted(descriptor: int = 2) -> Iterator[None]:
+    """Discards what compiled libraries write to standard error, or to another descriptor."""
+    original = os.dup(descriptor)
     try:
         with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+            os.dup2(nowhere.fileno(), descriptor)
         yield
     finally:
-        os.dup2(original, 2)
+        os.dup2(original, descriptor)
         os.close(original)
 
 

@@ -1,8 +1,9 @@
 """Runs a command: its result goes to standard output, and all else to standard error."""
 
 import json
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -42,6 +43,9 @@ def run(arguments: Sequence[str] | None = None, recipe: "Recipe | None" = None) 
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
 
 
 def main(recipe: "Recipe") -> None:
@@ -76,12 +80,14 @@ def _build_app(recipe: "Recipe | None") -> App:
             list[Path] | None, Parameter(help="A Python file with your own layers, to import.")
         ] = None,
     ) -> None:
-        command, bound, _ = app.parse_args(tokens)
+        command, bound, unparsed = app.parse_args(tokens)
         if command not in _COMMANDS:  # help, or the version
             command(*bound.args, **bound.kwargs)
             return
         if recipe and "target" in bound.arguments:
             bound.arguments["target"] = recipe
+        if "as_json" in unparsed:  # a command that streams writes its own JSON
+            bound.arguments["as_json"] = as_json
         with redirect_stdout(sys.stderr):  # the user's own code may print
             _import_code(code or [])
             result = command(*bound.args, **bound.kwargs)
@@ -101,7 +107,9 @@ def _import_code(files: list[Path]) -> None:
 
 
 def _print(result: Any, as_json: bool) -> None:
-    if not isinstance(result, Result):
+    if isinstance(result, Iterator):
+        sys.stdout.writelines(result)
+    elif not isinstance(result, Result):
         print(result or "", end="")
     elif as_json:
         # JSON has no NaN or infinity: they become null.

@@ -9,23 +9,31 @@ from kcnn.console import make_table
 from kcnn.training.metrics import accuracy_interval
 
 _METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "loss", "mae", "rmse")
-_BASELINES = {"classification": "majority class", "regression": "mean", "forecast": "last value"}
+BASELINES = {"classification": "majority class", "regression": "mean", "forecast": "last value"}
 
 
-def render_scores(metrics: Mapping[str, float], task: str, test_size: int) -> RenderableType:
+def tabulate_scores(
+    metrics: Mapping[str, float], task: str, test_size: int
+) -> tuple[list[str], list[list[str]]]:
+    """A header, and a row for each metric. Without held-out data there are no rows."""
     last = "test" if test_size else "val"
     titles = {
         "val": "validation",
         "test": "test",
-        f"baseline_{last}": _BASELINES[task],
+        f"baseline_{last}": BASELINES[task],
         f"seasonal_{last}": "last season",
     }
     names = [name for name in _METRICS if f"{last}_{name}" in metrics]
-    if not names:
-        return Text("There is no validation or test split to score.")
-    columns = [prefix for prefix in titles if f"{prefix}_{names[0]}" in metrics]
+    columns = [at for at in titles if any(f"{at}_{name}" in metrics for name in names)]
     rows = [[name, *(_spell(metrics.get(f"{at}_{name}")) for at in columns)] for name in names]
-    table = make_table(["", *(titles[prefix] for prefix in columns)], rows)
+    return ["", *(titles[at] for at in columns)], rows
+
+
+def render_scores(metrics: Mapping[str, float], task: str, test_size: int) -> RenderableType:
+    header, rows = tabulate_scores(metrics, task, test_size)
+    if not rows:
+        return Text("There is no validation or test split to score.")
+    table = make_table(header, rows)
     if "test_accuracy" not in metrics:
         return table
     low, high = accuracy_interval(metrics["test_accuracy"], test_size)

@@ -106,8 +106,12 @@ def train_recipe(
     experiment: str | None = None,
     name: str | None = None,
     tags: Mapping[str, object] | None = None,
+    checkpoint: bytes | None = None,
 ) -> TrainResult:
+    """One run. It goes on from `checkpoint`, if a trial has done some of this very training."""
     fit = start_fit(recipe, dataset)  # refuses a bad recipe before there is a run to fail
+    if checkpoint:
+        fit.restore(checkpoint)
     about = {
         DATA_TAG: dataset.fingerprint,
         DATA_NAME_TAG: dataset.name,
@@ -121,6 +125,7 @@ def train_recipe(
         parent=parent,
     ) as run:
         stored.save_inputs(run, recipe, dataset)
+        run.log_steps(dict(enumerate(fit.history, 1)))
         return _complete(fit, run, recipe, dataset)
 
 

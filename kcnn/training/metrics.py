@@ -67,17 +67,17 @@ class Baselines:
         usual = np.bincount(y, minlength=classes) / len(y) if classes else y.mean(axis=0)
         return cls(usual.tolist(), list(dataset.target_channels), dataset.season)
 
+    def guess(self, split: Split) -> dict[str, np.ndarray]:
+        if not self.target_channels:
+            return {"baseline": np.tile(self.usual, (len(split), 1))}
+        periods = {"baseline": 1, "seasonal": self.season}
+        return {rule: self._repeat(split, period) for rule, period in periods.items() if period}
+
     def score(self, split: Split, part: str) -> Scores:
         """Scores named like `baseline_test_mae` and `seasonal_test_mae`."""
-        if self.target_channels:
-            guesses = {"baseline": self._repeat(split, 1)}
-            if self.season:
-                guesses["seasonal"] = self._repeat(split, self.season)
-        else:
-            guesses = {"baseline": np.tile(self.usual, (len(split), 1))}
         return {
             f"{rule}_{part}_{name}": value
-            for rule, guess in guesses.items()
+            for rule, guess in self.guess(split).items()
             for name, value in score(guess, split.y).items()
         }
 
