@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import App, CycloptsError, Parameter
 from rich.text import Text
 
-from kcnn.cli import searching, training
+from kcnn.cli import searching, shipping, training
 from kcnn.console import Result, note, open_console
 from kcnn.errors import KcnnError
 
@@ -24,8 +24,10 @@ _COMMANDS = (
     searching.study,
     searching.compare,
     training.describe,
-    training.evaluate,
-    training.predict,
+    shipping.evaluate,
+    shipping.predict,
+    shipping.export,
+    shipping.serve,
     searching.ui,
     training.recipes,
 )

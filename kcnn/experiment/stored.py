@@ -1,5 +1,6 @@
 """The files that a training run holds, written and read back."""
 
+import json
 import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,16 +10,17 @@ import keras
 
 from kcnn.config import explaining
 from kcnn.data import Dataset
-from kcnn.errors import StoreError
+from kcnn.errors import DataError
 from kcnn.experiment.recipe import Recipe
-from kcnn.models.slots import user_layers
+from kcnn.models.saved import ModelCard, list_packages, read_model, write_model
 from kcnn.runs import ActiveRun, Run, Store
+from kcnn.runs.registry import MODEL_FOLDER, log_model
 from kcnn.training.metrics import Baselines
 
 RECIPE_FILE = "recipe.json"
 DATA_FILE = "data.json"
-MODEL_FILE = "model.keras"
 CHECKPOINT_FILE = "checkpoint.npz"
+_LOADER = "kcnn.serving.pyfunc"
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,13 @@ def save_inputs(run: ActiveRun, recipe: Recipe, dataset: Dataset) -> None:
 
 
 def save_model(run: ActiveRun, model: keras.Model) -> None:
-    with tempfile.TemporaryDirectory(prefix="kcnn-") as folder:
-        model.save(Path(folder, MODEL_FILE))
-        run.log_file(Path(folder, MODEL_FILE))
+    """Stores it as an MLflow model, with what `save_inputs` has recorded of its data."""
+    record = json.loads(Store.open().read_file(run.id, DATA_FILE) or "")
+    card = ModelCard.of(model, run.id, record)
+    with tempfile.TemporaryDirectory(prefix="kcnn-") as parent:
+        folder = Path(parent, MODEL_FOLDER)
+        write_model(model, card, folder)
+        log_model(run, folder, _LOADER, card.signature, list_packages(model))
 
 
 def find_run(reference: Any) -> Run:
@@ -66,12 +72,21 @@ def read_recipe(run: Run) -> Recipe:
         return Recipe.model_validate(run.json(RECIPE_FILE))
 
 
+def load_dataset(run: Run) -> Dataset:
+    """The data that the run trained on, split as it was then."""
+    dataset = read_recipe(run).data.load()
+    if dataset.fingerprint != DataRecord.read(run).fingerprint:
+        raise DataError(
+            f"The data of run {run.name} has changed, so its held-out samples may now be ones "
+            "that it trained on. Name the data to score with --data."
+        )
+    return dataset
+
+
+def has_model(run: Run) -> bool:
+    return run.has_file(MODEL_FOLDER)
+
+
 def load_model(run: Any) -> keras.Model:
     """A run's Keras model: raw values in, and probabilities or values out."""
-    run = find_run(run)
-    file = run.file(MODEL_FILE)
-    classes = user_layers(value for path, value in run.params.items() if path.startswith("model."))
-    try:
-        return keras.saving.load_model(file, {cls.__name__: cls for cls in classes}, compile=False)
-    except (OSError, TypeError, ValueError) as error:
-        raise StoreError(f"The model of run {run.name} cannot be loaded: {error}"[:1000]) from error
+    return read_model(find_run(run))

@@ -1,5 +1,13 @@
-"""Putting a trained model to use."""
+"""Putting a trained model to use: predicting, exporting and serving."""
 
-from kcnn.serving.prediction import Predictions, predict
+# ruff: noqa: E402
+from kcnn import runtime
 
-__all__ = ["Predictions", "predict"]
+runtime.prepare()  # MLflow's loader imports this room directly
+
+from kcnn.serving.exports import Export, export
+from kcnn.serving.prediction import Predictions, TrainedModel, predict
+from kcnn.serving.server import serve
+from kcnn.serving.tracing import ExportError
+
+__all__ = ["Export", "ExportError", "Predictions", "TrainedModel", "export", "predict", "serve"]

@@ -1,19 +1,35 @@
 """Answers for new files or arrays, read exactly as training read its own."""
 
-import os
-from dataclasses import dataclass
-from typing import Any
+import math
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
+from rich.text import Text
 
-from kcnn.console import Result, make_table, open_progress
+from kcnn.console import Result, open_progress
 from kcnn.data import read_inputs
 from kcnn.errors import DataError
 from kcnn.experiment import stored
+from kcnn.experiment.evaluation import require_finite
+from kcnn.models.saved import open_model
+from kcnn.runs import Run
+from kcnn.runs.sheets import draw_table, write_csv
+from kcnn.serving.folding import fold
 from kcnn.training.prediction import Predictor
 
-_READ_AT_ONCE = 256
+if TYPE_CHECKING:
+    import pandas as pd
+
+_VALUES_AT_ONCE = 2**21
+_SAMPLES_AT_ONCE = 2048
+_ROWS_SHOWN = 50
+
+Sheet = tuple[list[str], list[list[Any]]]  # a header and rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,56 +39,111 @@ class Predictions(Result):
     class_names: list[str]
     target_names: list[str]
 
+    def __len__(self) -> int:
+        return len(self.inputs)
+
     @property
     def labels(self) -> list[str]:
+        if not self.class_names:
+            raise DataError("This model predicts values, not classes: they are in `outputs`.")
         return [self.class_names[index] for index in self.outputs.argmax(axis=1)]
 
     def as_dict(self) -> dict[str, Any]:
+        numbers = _shorten(self.outputs)
         answers: list[dict[str, Any]]
         if self.class_names:
             answers = [
                 {"label": label, "probabilities": dict(zip(self.class_names, row, strict=True))}
-                for label, row in zip(self.labels, self.outputs.tolist(), strict=True)
+                for label, row in zip(self.labels, numbers.tolist(), strict=True)
             ]
         else:
-            answers = [{"value": np.squeeze(row).tolist()} for row in self.outputs]
+            answers = [{"value": np.squeeze(row).tolist()} for row in numbers]
         pairs = zip(self.inputs, answers, strict=True)
         return {"predictions": [{"input": name, **answer} for name, answer in pairs]}
 
-    def __rich__(self) -> RenderableType:
-        if self.class_names:
+    def as_csv(self) -> str:
+        return write_csv(*self.tabulate())
+
+    def as_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        header, rows = self.tabulate()
+        return pd.DataFrame(rows, columns=header)
+
+    def tabulate(self, brief: bool = False) -> Sheet:
+        """A row for each input, or for each step of a forecast. `brief` is for people to read."""
+        if self.class_names and brief:
             rows = zip(self.inputs, self.labels, self.outputs.max(axis=1).tolist(), strict=True)
-            return make_table(["input", "label", "probability"], rows)
-        pairs = list(zip(self.inputs, self.outputs.tolist(), strict=True))
+            return ["input", "label", "probability"], [[*row, f"{p:.4f}"] for *row, p in rows]
+        numbers = np.char.mod("%.6g", self.outputs) if brief else _shorten(self.outputs)
+        pairs = zip(self.inputs, numbers.tolist(), strict=True)
+        if self.class_names:
+            header = ["input", "label", *(f"p({name})" for name in self.class_names)]
+            labelled = zip(pairs, self.labels, strict=True)
+            return header, [[name, label, *row] for (name, row), label in labelled]
         if self.outputs.ndim == 2:
-            values = ([name, *map(_spell, row)] for name, row in pairs)
-            return make_table(["input", *self.target_names], values)
-        steps = (
-            [name, ahead, *map(_spell, row)]
-            for name, future in pairs
-            for ahead, row in enumerate(future, start=1)
-        )
-        return make_table(["input", "steps ahead", *self.target_names], steps)
+            return ["input", *self.target_names], [[name, *row] for name, row in pairs]
+        steps = [[name, at, *row] for name, future in pairs for at, row in enumerate(future, 1)]
+        return ["input", "steps ahead", *self.target_names], steps
+
+    def __rich__(self) -> RenderableType:
+        first = replace(self, inputs=self.inputs[:_ROWS_SHOWN], outputs=self.outputs[:_ROWS_SHOWN])
+        table = draw_table(*first.tabulate(brief=True))
+        if hidden := len(self) - len(first):
+            return Group(table, Text(f"... and {hidden:,} more"))
+        return table
 
 
-def _spell(value: float) -> str:
-    return f"{value:.6g}"
+def _shorten(outputs: np.ndarray) -> np.ndarray:
+    """float32's 0.1, as the float64 that prints as 0.1 and not as 0.10000000149011612."""
+    return outputs.astype(str).astype("float64")
+
+
+class TrainedModel:
+    """A run's model, loaded once, for any number of predictions from any thread.
+
+    `run` is as for `predict`, or the `Path` of a model's folder.
+    """
+
+    def __init__(self, run: Any) -> None:
+        source: Run | Path = run if isinstance(run, Path) else stored.find_run(run)
+        model, self.card = open_model(source)
+        self._predictor = Predictor(fold(model))
+        self._turn = threading.Lock()  # one batch already keeps every core busy
+
+    def stream(self, inputs: Any) -> Iterator[Predictions]:
+        """The answers a batch at a time, in bounded memory.
+
+        Unreadable image and sound files are named in one error, after the answers for the others.
+        """
+        card, empty = self.card, True
+        size = min(max(_VALUES_AT_ONCE // math.prod(card.input_shape), 1), _SAMPLES_AT_ONCE)
+        for names, batch in read_inputs(inputs, card.reading, size):
+            with self._turn:
+                outputs = self._predictor.predict(batch)
+            require_finite(outputs, names)
+            empty = False
+            yield Predictions(names, outputs, card.class_names, card.target_names)
+        if empty:
+            raise DataError(f"There is nothing to predict. The model expects {card.expects}.")
+
+    def predict(self, inputs: Any) -> Predictions:
+        return _join(list(self.stream(inputs)))
+
+
+def _join(batches: list[Predictions]) -> Predictions:
+    names = [name for batch in batches for name in batch.inputs]
+    return replace(batches[0], inputs=names, outputs=np.concatenate([b.outputs for b in batches]))
+
+
+def show_progress(batches: Iterator[Predictions]) -> Iterator[Predictions]:
+    with open_progress() as progress:
+        bar = progress.add_task("Predicting", total=None)
+        for batch in batches:
+            progress.advance(bar, len(batch))
+            yield batch
 
 
 def predict(run: Any, inputs: Any) -> Predictions:
     """`inputs` is a file, a folder or a table, a list of those, or an array of samples."""
-    run = stored.find_run(run)
-    predictor, record = Predictor(stored.load_model(run)), stored.DataRecord.read(run)
-    if isinstance(inputs, str | os.PathLike):
-        inputs = [inputs]
-    names: list[str] = []
-    outputs = []
-    with open_progress() as progress:
-        bar = progress.add_task("Predicting", total=None)
-        for batch_names, batch in read_inputs(inputs, record.reading, _READ_AT_ONCE):
-            names += batch_names
-            outputs.append(predictor.predict(batch))
-            progress.advance(bar, len(batch))
-    if not names:
-        raise DataError("There is nothing to predict: give at least one file or sample.")
-    return Predictions(names, np.concatenate(outputs), record.class_names, record.target_names)
+    return _join(list(show_progress(TrainedModel(run).stream(inputs))))
