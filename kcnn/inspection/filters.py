@@ -1,0 +1,116 @@
+"""The weights of a model's first layer, as pictures."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from kcnn.data.dataset import Kind
+from kcnn.inspection.charts import COLOURS, PALE, Chart, shorten, styled
+from kcnn.inspection.gallery import Box, Gallery, as_plane, aspect_of, infer_kind
+from kcnn.inspection.outputs import name_all
+from kcnn.inspection.probe import NotApplicableError, Probe, as_array
+
+_MOST_FILTERS = 64
+_MOST_TEMPLATES = 20
+
+
+def read_kernel(layer: keras.Layer) -> np.ndarray:
+    """A convolution's kernel as (*window, channels, filters). Of several tiles, the first."""
+    if hasattr(layer, "pointwise_kernel"):
+        spatial, mixing = as_array(layer.depthwise_kernel), as_array(layer.pointwise_kernel)
+        return np.einsum("...cm,cmf->...cf", spatial, mixing.reshape(*spatial.shape[-2:], -1))
+    if not (hasattr(layer, "kernel_size") and hasattr(layer, "kernel")):
+        raise NotApplicableError(f"{layer.name} is not a convolution that has been built.")
+    kernel = as_array(layer.kernel)
+    return kernel[(0,) * (kernel.ndim - len(layer.kernel_size) - 2)]
+
+
+def _find_first(probe: Probe) -> tuple[keras.Layer, np.ndarray]:
+    shape = probe.samples.shape[1:]
+    for call in probe.calls:
+        layer = call.layer
+        kernels = [weight for weight in layer.weights if "kernel" in weight.name]
+        if not kernels:
+            continue
+        if hasattr(layer, "kernel_size"):
+            return layer, read_kernel(layer)
+        kernel = as_array(kernels[0])
+        if kernel.ndim == len(shape) + 1 > 2:  # a block that starts with a convolution
+            return layer, kernel
+        if (
+            isinstance(layer, keras.layers.Dense)
+            and len(shape) > 1
+            and len(kernel) == math.prod(shape)
+        ):
+            return layer, kernel.reshape(*shape, -1)
+        break
+    raise NotApplicableError("The model starts with neither a convolution nor a dense layer.")
+
+
+@styled()
+def plot_filters(
+    model: keras.Model, x: Any, names: Sequence[str] | None = None, *, kind: Kind | None = None
+) -> Chart:
+    """The first convolution's filters; of a linear model, the template of each of `names`.
+
+    `x` is a batch, of which only the shape counts.
+    """
+    probe = Probe(model, x[:1])
+    layer, kernel = _find_first(probe)
+    filters, kind = np.moveaxis(kernel, -1, 0), infer_kind(probe.samples, kind)
+    dense = isinstance(layer, keras.layers.Dense)
+    templates = dense and not any(
+        "kernel" in weight.name
+        for call in probe.calls
+        if call.layer is not layer
+        for weight in call.layer.weights
+    )
+    shown = filters[: _MOST_TEMPLATES if dense else _MOST_FILTERS // (1 if kind == "image" else 2)]
+    labels = name_all(names if names and len(names) == len(filters) else None, len(filters))
+    sizes = kernel.shape[:-2]
+    sliced = kind == "volume" and not dense
+    aspect = sizes[1] / (sizes[0] * sizes[2]) if sliced else aspect_of(sizes, kind)
+    columns = 3 if sliced else 4 if kind == "series" or len(shown) <= 12 else 5 if dense else 8
+    columns = 5 if dense and len(shown) == 10 and kind != "series" else columns
+    gallery = Gallery("Class templates" if templates else "First-layer filters")
+    boxes = gallery.add_tiles(len(shown), columns, aspect, lines=int(templates))
+    for box, weights, label in zip(boxes, shown, labels, strict=False):
+        _draw(gallery, box, weights / (np.abs(weights).max() or 1), kind, sliced)
+        if templates:
+            gallery.write(box, shorten(label, 60 // columns))
+    channels = kernel.shape[-2]
+    some = f"The first {len(shown)} of the" if len(shown) < len(filters) else "The"
+    what = "templates" if templates else "units" if dense else "filters"
+    if kind == "series":
+        key = "The grey line is zero." + " Each channel has a colour." * (channels > 1)
+    elif kind == "image" and channels == 3:
+        key = "Grey is zero."
+    else:
+        key = "Red is positive and blue negative." + " Of several channels, the strongest." * (
+            channels > 1
+        )
+    return gallery.finish(
+        f"{some} {len(filters)} {what} of {layer.name}, {'×'.join(map(str, sizes))}, each on its "
+        f"own scale{', slice by slice' * sliced}. {key}"
+    )
+
+
+def _draw(gallery: Gallery, box: Box, weights: np.ndarray, kind: Kind, sliced: bool) -> None:
+    """`weights` run from -1 to 1."""
+    if kind == "series":
+        lines = np.column_stack([0 * weights[:, 0], weights[:, :6]])
+        gallery.trace(box, (lines + 1) / 2, (PALE, *COLOURS))
+        return
+    if kind == "image" and weights.shape[-1] == 3:
+        gallery.paint(box, (weights + 1) / 2)
+        return
+    channel = weights[..., np.square(weights).reshape(-1, weights.shape[-1]).sum(axis=0).argmax()]
+    planes = list(channel) if sliced else [as_plane(channel, kind)]
+    width, strongest = box.width / len(planes), np.abs(planes).max() or 1
+    for index, plane in enumerate(planes):
+        part = box._replace(left=box.left + index * width, width=width)
+        gallery.paint(part, plane / strongest, cmap="RdBu_r", vmin=-1)
+        gallery.frame(part)
