@@ -6,13 +6,17 @@ from typing import Any
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kcnn.config import Choice, Options
+from kcnn.config import Choice
 from kcnn.console import Result, format_value, make_table
 from kcnn.data import Dataset, summarize
 from kcnn.experiment.recipe import Recipe
 from kcnn.experiment.targets import Overrides, resolve
-from kcnn.models import build_model
+from kcnn.models import Architecture, Pretrained, build_model
 from kcnn.models.anatomy import LayerFacts, dissect
+from kcnn.models.architecture import spell_changed
+
+_FEW_PHOTOGRAPHS = 10_000
+_ALWAYS_SHOWN = ("filters", "backbone", "epochs", "batch_size", "optimizer", "learning_rate")
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,14 @@ class Description(Result):
     recipe: Recipe
     data: Result
     layers: list[LayerFacts]
+    advice: list[str]
 
     def as_dict(self) -> dict[str, Any]:
         return {
             "data": self.data.as_dict(),
             "recipe": self.recipe.model_dump(mode="json"),
             "layers": [asdict(layer) for layer in self.layers],
+            "advice": self.advice,
             **asdict(Cost.of(self.layers)),
         }
 
@@ -55,32 +61,39 @@ class Description(Result):
         rows.append(("total", "", "", f"{cost.parameters:,}", f"{cost.flops:,}", ""))
         header = ("layer", "type", "output", "parameters", "FLOPs", "receptive field")
         searched = [f"{path}: {_spell(values)}" for path, values in self.recipe.space.items()]
+        model = f"{self.recipe.model.word} {spell_changed(self.recipe.model, _ALWAYS_SHOWN)}"
         return Group(
             self.data,
             Text(),
             make_table(header, rows),
             Text(),
-            Text(f"model     {_spell_changed(self.recipe.model)}"),
-            Text(f"training  {_spell_changed(self.recipe.training)}"),
+            Text(f"model     {model}"),
+            Text(f"training  {spell_changed(self.recipe.training, _ALWAYS_SHOWN)}"),
             Text(f"search    {'; '.join(searched) or 'nothing'}"),
+            *(Text(f"\n{sentence}") for sentence in self.advice),
         )
 
 
 def _spell(dimension: Any) -> str:
     if isinstance(dimension, Choice):
-        return ", ".join(map(str, dimension.model_dump(mode="json")["values"]))
+        pairs = zip(dimension.values, dimension.model_dump(mode="json")["values"], strict=True)
+        return ", ".join(str(it if isinstance(it, Architecture) else plain) for it, plain in pairs)
     return f"{format_value(dimension.low)} to {format_value(dimension.high)}"
 
 
-def _spell_changed(options: Options) -> str:
-    """The options that the recipe sets, as they would be typed. `--json` has all of them."""
-    usual = type(options)().flatten()
-    always = ("filters", "epochs", "batch_size", "optimizer", "learning_rate")
-    return " ".join(
-        f"{path}={','.join(map(str, value)) if isinstance(value, list) else value}"
-        for path, value in options.flatten().items()
-        if path in always or value != usual.get(path)
+def _advise(recipe: Recipe, dataset: Dataset) -> list[str]:
+    """Features learned on a million photographs beat any that a few thousand can teach."""
+    photographs = (
+        dataset.kind == "image" and dataset.shape[-1] == 3 and min(dataset.shape[:2]) >= 32
     )
+    few = len(dataset.train) <= _FEW_PHOTOGRAPHS
+    if not (photographs and few) or isinstance(recipe.model, Pretrained):
+        return []
+    reduced = any("(data.size)" in sentence for sentence in dataset.notes)
+    return [
+        f"If these {len(dataset.train):,} images are photographs, a pretrained network will "
+        f"probably do much better: add model=pretrained{' data.size=224' if reduced else ''}."
+    ]
 
 
 def _dissect(recipe: Recipe, dataset: Dataset) -> list[LayerFacts]:
@@ -96,4 +109,5 @@ def measure(recipe: Recipe, dataset: Dataset) -> Cost:
 def describe(target: Any = None, overrides: Overrides = None, *, data: Any = None) -> Description:
     """The data, and each layer's output shape, parameters, FLOPs and receptive field."""
     recipe, dataset = resolve(target, overrides, data)
-    return Description(recipe, summarize(dataset), _dissect(recipe, dataset))
+    layers = _dissect(recipe, dataset)
+    return Description(recipe, summarize(dataset), layers, _advise(recipe, dataset))

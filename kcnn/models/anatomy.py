@@ -2,11 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
 
 from kcnn import layers
+from kcnn.layers.geometry import Window
+from kcnn.models.graphs import propagate
+from kcnn.models.neighbours import NeighbourVote
+
+Shape = tuple[int, ...]
+
+_RECURRENT = (keras.layers.RNN, keras.layers.Bidirectional)
+_SEE_ALL = (layers.SpectralPooling, *_RECURRENT)
 
 
 @dataclass(frozen=True)
@@ -19,38 +28,115 @@ class LayerFacts:
     receptive_field: tuple[int, ...]  # cells of the input along each axis, padding included
 
 
+@dataclass(frozen=True)
+class _Sight:
+    """On each axis, position p sees the input's cells `first` to `last`, plus p × `jump`."""
+
+    first: np.ndarray
+    last: np.ndarray
+    jump: np.ndarray
+
+    @property
+    def size(self) -> np.ndarray:
+        return self.last - self.first + 1
+
+    def widen(self, before: Any, after: Any, strides: Any = 1) -> "_Sight":
+        first, last = self.first - before * self.jump, self.last + after * self.jump
+        return _Sight(first, last, self.jump * strides)
+
+
 def dissect(model: keras.Model) -> list[LayerFacts]:
-    """One entry for each layer of a model whose layers follow one another."""
+    """One entry for each call of a layer in a functional or sequential model, nested or not."""
     whole = np.array(model.input_shape[1:-1])
-    field, jump = np.ones(len(whole)), np.ones(len(whole))
-    facts = []
-    for layer in model.layers[1:]:
-        before, after = layer.input.shape[1:], layer.output.shape[1:]
-        window = getattr(layer, "kernel_size", None) or getattr(layer, "pool_size", None)
-        if len(after) != len(before) or isinstance(layer, layers.SpectralPooling):
-            # Every position that is left contributes.
-            reach = field + (np.array(before[:-1]) - 1) * jump if len(before) > 1 else field
-            field = np.maximum(field, np.minimum(reach, whole))
-        elif window is not None:
-            cells = 1 if isinstance(layer, layers.Subsampling) else np.array(window)
-            field = field + (cells - 1) * getattr(layer, "dilation_rate", 1) * jump
-            pooling = not hasattr(layer, "kernel_size")
-            jump = jump * (getattr(layer, "strides", None) or (window if pooling else 1))
-        facts.append(
-            LayerFacts(
-                layer.name,
-                type(layer).__name__,
-                tuple(after),
-                layer.count_params(),
-                _count_flops(layer, before, after),
-                tuple(field.astype(int).tolist()),
+    facts: list[LayerFacts] = []
+    counted: set[keras.Layer] = set()
+
+    def visit(node: Any, sights: list[_Sight]) -> list[_Sight]:
+        layer, after = node.operation, node.outputs[0].shape[1:]
+        shapes = [tensor.shape[1:] for tensor in node.input_tensors]
+        if not isinstance(layer, keras.Layer):
+            # What is broadcast is a statistic, such as a window's level: no view of the input.
+            alike = [
+                pair for pair in zip(sights, shapes, strict=True) if pair[1][:-1] == after[:-1]
+            ]
+            if alike:
+                sights, shapes = map(list, zip(*alike, strict=True))  # type: ignore[assignment]
+        seen = [_follow(layer, *pair, after, whole) for pair in zip(sights, shapes, strict=True)]
+        sight = _unite(seen)
+        if isinstance(layer, keras.Layer):
+            parameters = 0 if layer in counted else layer.count_params()
+            flops = _count_flops(layer, shapes[0], after) * max(1, len(shapes) - 1)
+            field = tuple(np.ceil(sight.size).astype(int).tolist())
+            facts.append(
+                LayerFacts(layer.name, type(layer).__name__, after, parameters, flops, field)
             )
-        )
+            counted.add(layer)
+        return [sight] * len(node.outputs)
+
+    zeros = np.zeros(len(whole))
+    propagate(model, [_Sight(zeros, zeros, zeros + 1)], visit)
     return facts
 
 
-def _count_flops(layer: keras.Layer, before: tuple[int, ...], after: tuple[int, ...]) -> int:
+def _unite(sights: list[_Sight]) -> _Sight:
+    """Where branches meet, a position sees what any of them sees."""
+    first, last, jump = zip(*((it.first, it.last, it.jump) for it in sights), strict=True)
+    united = _Sight(np.min(first, axis=0), np.max(last, axis=0), np.max(jump, axis=0))
+    # A branch that has gathered all positions has no place of its own among them.
+    return (
+        united
+        if np.ptp(jump, axis=0).max(initial=0) == 0
+        else max(sights, key=lambda it: it.size.prod())
+    )
+
+
+def _follow(layer: Any, sight: _Sight, before: Shape, after: Shape, whole: np.ndarray) -> _Sight:
+    sizes, outputs = np.array(before[:-1]), np.array(after[:-1])
+    if not len(sizes):
+        return sight
+    if len(sizes) < len(whole):  # a series along the first axis, the others being its channels
+        along = _Sight(sight.first[:1], sight.last[:1], sight.jump[:1])
+        along = _follow(layer, along, before, after, whole[:1])
+        return _Sight(*(np.r_[vars(along)[name], vars(sight)[name][1:]] for name in vars(sight)))
+    window = getattr(layer, "kernel_size", None) or getattr(layer, "pool_size", None)
+    kind = type(layer).__name__
+    if len(outputs) == len(sizes) and not isinstance(layer, _SEE_ALL):
+        if window is not None and "Transpose" not in kind:
+            return _slide(layer, sight, window, sizes)
+        if kind.startswith(("ZeroPadding", "Cropping")):
+            amounts = layer.padding if kind.startswith("Zero") else -np.array(layer.cropping)
+            start = np.reshape(amounts, (-1, 2))[:, 0]
+            return sight.widen(start, -start)
+        if (outputs == sizes).all():
+            return sight
+        if (outputs > 1).all():  # resampled: a new cell reads the old ones on either side
+            return sight.widen(0, 1, sizes / outputs)
+    # Every position that is left contributes, but for those of a first axis that stays.
+    reach = np.minimum(sight.size + (sizes - 1) * sight.jump, whole)
+    stays = np.zeros(len(sizes), bool)
+    stays[0] = len(outputs) == 1 and len(sizes) > 1 and outputs[0] == sizes[0]
+    size = np.where(stays, sight.size, np.maximum(sight.size, reach))
+    return _Sight(sight.first, sight.first + size - 1, np.where(stays, sight.jump, 0))
+
+
+def _slide(layer: keras.Layer, sight: _Sight, window: Any, sizes: np.ndarray) -> _Sight:
+    pooling = not hasattr(layer, "kernel_size")
+    strides = getattr(layer, "strides", None) or (window if pooling else 1)
+    if isinstance(layer, layers.Subsampling):
+        return sight.widen(0, 0, np.array(strides))
+    geometry = (window, strides, getattr(layer, "dilation_rate", 1))
+    axes = (tuple(np.broadcast_to(values, len(sizes))) for values in geometry)
+    slid = Window(*axes, getattr(layer, "padding", "valid"))  # type: ignore[call-arg, arg-type]
+    before = np.array(slid.pads(sizes.tolist()))[:, 0]
+    return sight.widen(before, np.array(slid.spans) - 1 - before, np.array(slid.strides))
+
+
+def _count_flops(layer: keras.Layer, before: Shape, after: Shape) -> int:
     positions, rank = math.prod(after[:-1]), len(after) - 1
+    if isinstance(layer, NeighbourVote):
+        return 2 * math.prod(layer.samples.shape)
+    if isinstance(layer, _RECURRENT):
+        positions = before[0]
     if isinstance(layer, layers.TiledConv | layers.LocallyConnected | layers.SpectralConv):
         # However the weights are stored, each output uses one window of them.
         return 2 * math.prod(after) * math.prod(layer.kernel_size) * before[-1]
@@ -63,5 +149,5 @@ def _count_flops(layer: keras.Layer, before: tuple[int, ...], after: tuple[int, 
         return math.prod(after) * int(np.prod(np.broadcast_to(window, rank)))
     if isinstance(layer, keras.layers.BatchNormalization | keras.layers.Rescaling):
         return 2 * math.prod(after)
-    free = ("Cropping", "Dropout", "Flatten", "Reshape", "ZeroPadding")
+    free = ("Concatenate", "Cropping", "Dropout", "Flatten", "Reshape", "ZeroPadding")
     return 0 if type(layer).__name__.startswith(free) else math.prod(before)

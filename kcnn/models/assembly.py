@@ -8,11 +8,10 @@ import keras
 from keras import ops
 
 from kcnn.data import Dataset
-from kcnn.models.architecture import Architecture
-from kcnn.models.blocks import Tensor, drop
+from kcnn.models.architecture import OUTPUT_LAYER, Architecture, Tensor
 from kcnn.models.scales import Scale, survey
 
-OUTPUT_LAYER = "output"  # the last dense layer: logits, or standardised values
+__all__ = ["OUTPUT_LAYER", "average_views", "build_model"]
 
 # A window that hardly moves is not magnified past this share of the channel's usual spread.
 _LEAST_WINDOW_SPREAD = 0.05
@@ -24,9 +23,7 @@ def build_model(architecture: Architecture, dataset: Dataset) -> keras.Model:
     x = _rescale(1 / found.inputs.deviation, -found.inputs.mean / found.inputs.deviation)(inputs)
 
     def predict(x: Tensor, units: int) -> Tensor:
-        x = drop(architecture.extract(x, found.examples), "dropout", architecture.dropout)
-        regularizer = architecture.regularizer()
-        return keras.layers.Dense(units, kernel_regularizer=regularizer, name=OUTPUT_LAYER)(x)
+        return architecture.predict(x, units, dataset)
 
     if found.targets is None:
         outputs = keras.layers.Softmax(name="probabilities")(predict(x, len(dataset.class_names)))

@@ -1,6 +1,7 @@
 """The steps that convolutional architectures are made of, and the options that they share."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, Self
 
@@ -11,7 +12,7 @@ from pydantic import Field, model_validator
 from kcnn import layers
 from kcnn.errors import RecipeError
 from kcnn.layers.geometry import output_size
-from kcnn.models.architecture import Architecture, Rate
+from kcnn.models.architecture import Extractor, Rate, Tensor, drop
 from kcnn.models.slots import (
     ACTIVATIONS,
     CONVOLUTIONS,
@@ -23,22 +24,38 @@ from kcnn.models.slots import (
     stock,
 )
 
-Tensor = keras.KerasTensor
+Head = Literal["flatten", "average", "max", "last"]
 
 
-class Convolutional(Architecture):
+class Layered(Extractor):
+    """An architecture whose hidden layers are normalised and activated."""
+
+    activation: ActivationSlot = "relu"
+    batchnorm: bool = True
+    # Keras's 0.99 leaves the statistics stale after a short training.
+    batchnorm_momentum: Rate = 0.9
+    batchnorm_scale: bool = True
+
+    def normalise(self, x: Tensor, name: str) -> Tensor:
+        if not self.batchnorm:
+            return x
+        return keras.layers.BatchNormalization(
+            momentum=self.batchnorm_momentum, scale=self.batchnorm_scale, name=name
+        )(x)
+
+    def activate(self, x: Tensor, name: str) -> Tensor:
+        with naming(name, x):
+            return make_layer(self.activation, ACTIVATIONS, rank_of(x), name=name)(x)
+
+
+class Convolutional(Layered):
     """An architecture whose convolutions, pooling and activations can be swapped."""
 
     conv: ConvSlot = "standard"
     conv_options: dict[str, Any] = Field(default_factory=dict)  # such as {"tile_size": 4}
     pooling: PoolingSlot | None = "max"
     pooling_options: dict[str, Any] = Field(default_factory=dict)  # such as {"strides": 2}
-    activation: ActivationSlot = "relu"
     padding: Literal["same", "valid", "causal"] = "same"
-    batchnorm: bool = True
-    # Keras's 0.99 leaves the statistics stale after a short training.
-    batchnorm_momentum: Rate = 0.9
-    batchnorm_scale: bool = True
     initializer: Literal["glorot_uniform", "he_normal", "orthogonal", "identity"] = "glorot_uniform"
 
     @model_validator(mode="after")
@@ -80,10 +97,24 @@ class Convolutional(Architecture):
             _pass_channels_through(layer, x.shape[-1], self.padding == "causal")
         return y
 
-    def pool(self, x: Tensor, name: str, size: float) -> Tensor:
+    def project(self, x: Tensor, name: str, filters: int, stride: int = 1) -> Tensor:
+        """A 1×1 convolution. It only mixes channels, so it stays standard whatever `conv` is."""
+        plain = {"conv": "standard", "conv_options": {}, "padding": "valid"}
+        return self.model_copy(update=plain).convolve(x, name, filters, 1, stride)
+
+    def connect(self, x: Tensor, widths: Iterable[int]) -> Tensor:
+        """Hidden dense layers."""
+        for number, units in enumerate(widths, start=1):
+            name = f"dense{number}"
+            x = drop(x, f"{name}_dropout", self.dropout)
+            x = keras.layers.Dense(units, kernel_regularizer=self.regularizer(), name=name)(x)
+            x = self.activate(x, f"{name}_activation")
+        return x
+
+    def pool(self, x: Tensor, name: str, size: float, **options: Any) -> Tensor:
         if self.pooling is None or size == 1:
             return x
-        options: dict[str, Any] = {"pool_size": size}
+        options["pool_size"] = size
         if self.padding == "causal":
             options["padding"] = "causal"
         options |= self.pooling_options
@@ -91,30 +122,46 @@ class Convolutional(Architecture):
         with naming(name, x):
             return make_layer(self.pooling, POOLINGS, rank_of(x), name=name, **options)(x)
 
-    def normalise(self, x: Tensor, name: str) -> Tensor:
-        if not self.batchnorm:
-            return x
-        return keras.layers.BatchNormalization(
-            momentum=self.batchnorm_momentum, scale=self.batchnorm_scale, name=name
-        )(x)
 
-    def activate(self, x: Tensor, name: str) -> Tensor:
-        with naming(name, x):
-            return make_layer(self.activation, ACTIVATIONS, rank_of(x), name=name)(x)
-
-
-def drop(x: Tensor, name: str, rate: float) -> Tensor:
-    return keras.layers.Dropout(rate, name=name)(x) if rate else x
-
-
-def align_last_step(x: Tensor, stride: int) -> Tensor:
+def align_last_step(x: Tensor, stride: int, name: str = "align") -> Tensor:
     """Pads the start until strides that multiply to `stride` land on the newest step."""
     missing = -(x.shape[1] - 1) % stride
-    if not missing:
+    return _at_edges("ZeroPadding", x, name, [(missing, 0)]) if missing else x
+
+
+def crop_alike(name: str, *branches: Tensor) -> list[Tensor]:
+    """Under valid padding branches shrink unequally; each keeps its middle."""
+    least = np.min([branch.shape[1:-1] for branch in branches], axis=0)
+    cropped = []
+    for number, x in enumerate(branches, start=1):
+        extra = (np.array(x.shape[1:-1]) - least).tolist()
+        amounts = [(cells // 2, cells - cells // 2) for cells in extra]
+        cropped.append(
+            _at_edges("Cropping", x, f"{name}_crop{number}", amounts) if any(extra) else x
+        )
+    return cropped
+
+
+def gather(x: Tensor, head: Head) -> Tensor:
+    """From feature maps to one vector a sample."""
+    if head in ("average", "max"):
+        return stock(f"Global{head.title()}Pooling", rank_of(x), name="head")(x)
+    if head == "last":
+        x = _at_edges("Cropping", x, "last_step", [(x.shape[1] - 1, 0)])
+    return keras.layers.Flatten(name="head")(x)
+
+
+def as_series(x: Tensor) -> Tensor:
+    """The first axis is time, and all others become channels: a spectrogram's bands, say."""
+    if rank_of(x) == 1:
         return x
+    return keras.layers.Reshape((x.shape[1], math.prod(x.shape[2:])), name="series")(x)
+
+
+def _at_edges(family: str, x: Tensor, name: str, amounts: list[tuple[int, int]]) -> Tensor:
     rank = rank_of(x)
-    amounts = (missing, 0) if rank == 1 else ((missing, 0), *[(0, 0)] * (rank - 1))
-    return stock("ZeroPadding", rank, amounts, name="align")(x)
+    amounts = amounts + [(0, 0)] * (rank - len(amounts))
+    return stock(family, rank, amounts[0] if rank == 1 else tuple(amounts), name=name)(x)
 
 
 def filter_with_prior(

@@ -4,23 +4,20 @@ import math
 from collections.abc import Mapping, Sized
 from typing import Annotated, Any, Literal, Self
 
-import keras
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from kcnn.config import Many
 from kcnn.config.options import as_sequence
 from kcnn.models import blocks
-from kcnn.models.architecture import Rate
-from kcnn.models.blocks import Convolutional, Tensor
-from kcnn.models.slots import stock
+from kcnn.models.architecture import Count, Rate, Stage, Tensor, drop
+from kcnn.models.blocks import Convolutional, Head
 
 
 def _whole_if_possible(size: float) -> int | float:
     return int(size) if size == int(size) else size
 
 
-Count = Annotated[int, Field(ge=1, le=65_536)]
 PoolSize = Annotated[int | float, Field(ge=1), AfterValidator(_whole_if_possible)]
 
 _PER_BLOCK = ("depth", "kernel_size", "strides", "dilation", "pool_size")
@@ -44,8 +41,10 @@ class ConvNet(Convolutional):
     block_dropout: Rate = 0.0  # after each block
     stem: Literal["whitening", "edges", "gabor"] | None = None  # a frozen first convolution
     stem_size: PositiveInt = 3
-    head: Literal["flatten", "average", "max", "last"] = "flatten"
+    head: Head = "flatten"
     dense: Many[Count] = ()  # widths of hidden layers after the head
+    pretraining: Literal["tica"] | None = None  # of each convolution in turn, without labels
+    pretraining_epochs: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _check_blocks(self) -> Self:
@@ -55,6 +54,10 @@ class ConvNet(Convolutional):
                     f"{name} takes one value, or one for each of the {len(self.filters)} blocks "
                     f"in filters; got {values}."
                 )
+        if self.pretraining and self.conv not in ("standard", "tiled", "locally_connected"):
+            raise ValueError("pretraining=tica needs conv=standard, tiled or locally_connected.")
+        if self.pretraining_epochs and not self.pretraining:
+            raise ValueError("pretraining_epochs has no effect without pretraining.")
         return self
 
     def follow(self, changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,13 +79,10 @@ class ConvNet(Convolutional):
             x = self.activate(x, "stem_activation")
         for index in range(len(self.filters)):
             x = self._block(x, index)
-        x = self._gather(x)
-        for number, units in enumerate(self.dense, start=1):
-            name = f"dense{number}"
-            x = blocks.drop(x, f"{name}_dropout", self.dropout)
-            x = keras.layers.Dense(units, kernel_regularizer=self.regularizer(), name=name)(x)
-            x = self.activate(x, f"{name}_activation")
-        return x
+        return self.connect(blocks.gather(x, self.head), self.dense)
+
+    def stages(self) -> list[str | Stage]:
+        return [self.pretraining] if self.pretraining else []
 
     def _in_block(self, option: str, index: int) -> Any:
         values = getattr(self, option)
@@ -107,7 +107,7 @@ class ConvNet(Convolutional):
             x = self.activate(x, f"{block}_activation{step}")
         if not self.pool_first:
             x = self.pool(x, f"{block}_pool", pool)
-        return blocks.drop(x, f"{block}_dropout", self.block_dropout)
+        return drop(x, f"{block}_dropout", self.block_dropout)
 
     def _total_stride(self) -> int:
         steps = []
@@ -116,13 +116,3 @@ class ConvNet(Convolutional):
             if self.pooling and (size := self._in_block("pool_size", index)) != 1:
                 steps.append(np.ravel(self.pooling_options.get("strides") or size)[0])
         return int(math.prod(steps))
-
-    def _gather(self, x: Tensor) -> Tensor:
-        rank = blocks.rank_of(x)
-        if self.head in ("average", "max"):
-            return stock(f"Global{self.head.title()}Pooling", rank, name="head")(x)
-        if self.head == "last":
-            earlier = (x.shape[1] - 1, 0)
-            cut = earlier if rank == 1 else (earlier, *[(0, 0)] * (rank - 1))
-            x = stock("Cropping", rank, cut, name="last_step")(x)
-        return keras.layers.Flatten(name="head")(x)

@@ -26,6 +26,9 @@ class Scale:
         constant = deviation <= 1e-7 * np.abs(mean)
         return cls(mean.astype("float32"), np.where(constant, 1, deviation).astype("float32"))
 
+    def standardise(self, values: np.ndarray) -> np.ndarray:
+        return (values.astype("float32", copy=False) - self.mean) / self.deviation
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -43,7 +46,6 @@ def survey(train: Split) -> Survey:
         chosen = np.random.default_rng(0).choice(len(train), min(count, len(train)), replace=False)
         examples = train.take(np.sort(chosen))
         inputs = Scale.of(examples)
-        normalised = (examples.astype("float32") - inputs.mean) / inputs.deviation
         targets = Scale.of(train.y) if train.y.ndim > 1 else None
-        _surveys[train] = Survey(normalised, inputs, targets)
+        _surveys[train] = Survey(inputs.standardise(examples), inputs, targets)
     return _surveys[train]

@@ -75,6 +75,9 @@ POOLINGS: Mapping[str, Maker] = {
     "spectral": _any_rank(layers.SpectralPooling),
 }
 
+# Those whose window may be wider than their stride.
+OVERLAPPING_POOLINGS = tuple(name for name in POOLINGS if name not in ("blur", "spectral"))
+
 ACTIVATIONS: Mapping[str, Maker] = {
     "relu": _any_rank(keras.layers.ReLU),
     "leaky_relu": _any_rank(keras.layers.LeakyReLU, negative_slope=0.1),

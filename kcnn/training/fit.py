@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from kcnn.data import Dataset, Split
 from kcnn.errors import DivergedError
 from kcnn.models import Architecture, build_model
+from kcnn.models.architecture import Stage
 from kcnn.models.assembly import average_views
 from kcnn.runs import higher_is_better
 from kcnn.training import checkpoints, metrics
@@ -20,16 +22,34 @@ from kcnn.training.callbacks import attach_callbacks
 from kcnn.training.gradients import NORM_PREFIX, diagnose_gradients
 from kcnn.training.metrics import Scores
 from kcnn.training.options import Training
-from kcnn.training.reuse import borrow_step
+from kcnn.training.prediction import Predictor
+from kcnn.training.reuse import borrow_step, build_seeded
+
+STAGE_PREFIX = "pretraining/"  # of a stage's scores, which are logged with the first epoch
 
 _STEPS_BETWEEN_CHECKS = 16  # reading the loss makes a GPU wait
+
+
+class _NoStep:
+    """Stands in for the step of a model with nothing to train, such as nearest neighbours."""
+
+    variables = ()
+    averaged = nullcontext
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model, self.predictor = model, Predictor(model)
 
 
 class Fit:
     """`run` for some or all of the epochs, `finish`, and then `score` or take the `model`."""
 
     def __init__(
-        self, architecture: Architecture, training: Training, dataset: Dataset, seed: int
+        self,
+        architecture: Architecture,
+        training: Training,
+        dataset: Dataset,
+        seed: int,
+        stages: Sequence[Stage] = (),
     ) -> None:
         self.history: list[Scores] = []
         self.seconds = 0.0  # spent building, tracing, training and validating
@@ -43,7 +63,13 @@ class Fit:
         with self._timed():
             training.check(dataset)
             self._batches = Batches(dataset, training, seed)
-            self._step = borrow_step(self, architecture, training, dataset, seed)
+            start = build_seeded(architecture, training, dataset, seed)
+            self._step: Any = (
+                borrow_step(self, start, architecture, training, dataset)
+                if start.trainable_weights
+                else _NoStep(start)
+            )
+        self._stages, self._start, self._seed = stages, start if stages else None, seed
         self.steps = self._batches.steps  # in an epoch
 
     @property
@@ -83,9 +109,13 @@ class Fit:
                     on_epoch(len(self.history), self.history[-1])
 
     def _run_epoch(self, epoch: int, on_step: Callable[[], object] | None) -> None:
+        logs = self._run_stages() if self._stages and not epoch else {}
         if self._callbacks:
             self._callbacks.on_epoch_begin(epoch)
-        logs = self._train_epoch(epoch, on_step)
+        if isinstance(self._step, _NoStep):
+            self.stopped = "the model has no weights to train"
+        else:
+            logs = self._train_epoch(epoch, on_step) | logs
         if validation := self._dataset.validation:
             with self._step.averaged():
                 scores = self._score(validation, views=())
@@ -95,6 +125,14 @@ class Fit:
             self._callbacks.on_epoch_end(epoch, logs)
             self._obey_callbacks()
         self.history.append({name: float(value) for name, value in logs.items()})
+
+    def _run_stages(self) -> Scores:
+        """They belong to the first epoch, so a fit that is restored does not run them again."""
+        scores: Scores = {}
+        for stage in self._stages:
+            scores |= stage(self._start, self._dataset, self._seed)
+        self._step.load(self._start, self._training)
+        return {STAGE_PREFIX + name: value for name, value in scores.items()}
 
     def _train_epoch(self, epoch: int, on_step: Callable[[], object] | None) -> Scores:
         callbacks, peak = self._callbacks, self._training.learning_rate

@@ -17,24 +17,38 @@ from kcnn.training.step import Form, Step
 _idle: deque[tuple[Any, Step]] = deque(maxlen=8)
 
 
-def borrow_step(
-    owner: object, architecture: Architecture, training: Training, dataset: Dataset, seed: int
-) -> Step:
-    """A step with freshly seeded weights, which is the owner's until the owner is collected."""
-    form = Form.of(training, dataset)
-    # The user's own layers and callbacks may hold state that a new seed would not reset.
-    if training.callbacks or any(isinstance(value, type) for _, value in architecture):
+def build_seeded(
+    architecture: Architecture, training: Training, dataset: Dataset, seed: int
+) -> keras.Model:
+    """The model that a fit starts from."""
+    if _runs_users_code(architecture, training):
         keras.utils.set_random_seed(seed)
-        start = build_model(architecture, dataset)
+    with _seeded(seed):
+        return build_model(architecture, dataset)
+
+
+def borrow_step(
+    owner: object,
+    start: keras.Model,
+    architecture: Architecture,
+    training: Training,
+    dataset: Dataset,
+) -> Step:
+    """A step with the weights of `start`, which is the owner's until the owner is collected."""
+    form = Form.of(training, dataset)
+    if _runs_users_code(architecture, training):
         step = Step(start, form, dataset)
     else:
-        with _seeded(seed):
-            start = build_model(architecture, dataset)
         key = (type(architecture), architecture.structure(), form, dataset.fingerprint)
         step = _take(key) or Step(start, form, dataset)
         weakref.finalize(owner, _idle.append, (key, step))
     step.load(start, training)
     return step
+
+
+def _runs_users_code(architecture: Architecture, training: Training) -> bool:
+    """The user's own layers and callbacks may hold state that a new seed would not reset."""
+    return bool(training.callbacks) or architecture.runs_users_code()
 
 
 def _take(key: Any) -> Step | None:
