@@ -19,7 +19,7 @@ def prepare(threads: int | None = None) -> None:
     # TensorFlow leaves oneDNN off on processors without AVX-512, where it is faster too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0":
         with muted():  # the first notices come before the log level is read
             importlib.import_module("tensorflow")
 

@@ -1,5 +1,6 @@
 """Trains a recipe as an MLflow run, which can be resumed, and scores it once on the test split."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean, stdev
@@ -10,7 +11,7 @@ from rich.text import Text
 
 from kcnn.console import Result, format_value, note, open_progress
 from kcnn.data import Dataset
-from kcnn.errors import RecipeError, StoreError
+from kcnn.errors import DivergedError, RecipeError, StoreError
 from kcnn.experiment import stored
 from kcnn.experiment.description import Cost
 from kcnn.experiment.recipe import Recipe, start_fit
@@ -22,6 +23,9 @@ from kcnn.runs import DATA_NAME_TAG, DATA_TAG, OBJECTIVE_TAG, ActiveRun, Run, St
 from kcnn.training import Fit
 from kcnn.training.gradients import diagnose_gradients
 from kcnn.training.metrics import Baselines, Scores, objective_of
+
+# On a tiny set, an epoch is quicker than storing it. Less than this is lost to an interruption.
+_SECONDS_BETWEEN_SAVES = 1.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -179,13 +183,21 @@ def _complete(fit: Fit, run: ActiveRun, recipe: Recipe, dataset: Dataset) -> Tra
 
 
 def _run_epochs(fit: Fit, run: ActiveRun, epochs: int, objective: str) -> None:
+    saved_epochs, saved_at = len(fit.history), time.monotonic()
+
+    def log_epochs() -> None:
+        nonlocal saved_epochs, saved_at
+        run.log_steps(dict(enumerate(fit.history[saved_epochs:], start=saved_epochs + 1)))
+        saved_epochs, saved_at = len(fit.history), time.monotonic()
+
     with open_progress() as progress:
         done = len(fit.history) * fit.steps
         bar = progress.add_task(run.name, total=epochs * fit.steps, completed=done)
 
         def record(epoch: int, logs: Scores) -> None:
-            run.log_metrics(logs, step=epoch)
-            run.log_bytes(stored.CHECKPOINT_FILE, fit.checkpoint())
+            if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                log_epochs()
+                run.log_bytes(stored.CHECKPOINT_FILE, fit.checkpoint())
             shown = [f"{name} {logs[name]:.4f}" for name in ("loss", objective) if name in logs]
             status = f"{run.name}  epoch {epoch}/{epochs}  {'  '.join(shown)}"
             progress.update(bar, description=status)
@@ -195,5 +207,9 @@ def _run_epochs(fit: Fit, run: ActiveRun, epochs: int, objective: str) -> None:
         try:
             fit.run(on_epoch=record, on_step=lambda: progress.advance(bar))
         except KeyboardInterrupt:
-            note(f"Stopped after epoch {len(fit.history)}. Go on: kcnn train --resume {run.id[:8]}")
+            note(f"Stopped. To go on from epoch {saved_epochs}: kcnn train --resume {run.id[:8]}")
             raise
+        except DivergedError:
+            log_epochs()
+            raise
+    log_epochs()

@@ -9,6 +9,7 @@ from kcnn.data import Dataset
 from kcnn.models.scales import survey
 from kcnn.training.augmentation import Draws, mix
 from kcnn.training.options import Training
+from kcnn.training.tangents import draw_motion
 
 
 class Batch(NamedTuple):
@@ -16,6 +17,7 @@ class Batch(NamedTuple):
     y: np.ndarray  # a probability for each class, or values in their own units
     weights: np.ndarray
     draws: Draws
+    motion: np.ndarray | None  # for tangent propagation
 
 
 class Batches:
@@ -43,7 +45,9 @@ class Batches:
                     mix(values, values[::-1], share.reshape(-1, *[1] * (values.ndim - 1)))
                     for values in (y, weights)
                 )
-            yield Batch(x, y, weights, draws)
+            moves = self._training.tangent_propagation
+            motion = draw_motion(rng, len(x), x.ndim - 2) if moves else None
+            yield Batch(x, y, weights, draws, motion)
 
     def targets(self, labels: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray]:
         if not self._classes:

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from kcnn.layers.fusion import fuse, with_gradient, worth_fusing
 from kcnn.layers.noise import draw_key, uniform
+from kcnn.training.convolutions import convolve
 
 _MAX_POOLING = (keras.layers.MaxPooling1D, keras.layers.MaxPooling2D, keras.layers.MaxPooling3D)
 
@@ -44,7 +45,7 @@ def forward(
                 return operation(*arguments, **options)
             if isinstance(operation, keras.Function):
                 return forward(operation, arguments[0], training)
-            if type(operation) is keras.layers.Dropout and training and dropout_rates:
+            if training and is_plain_dropout(operation) and dropout_rates:
                 return _drop(operation, arguments[0], dropout_rates[operation.name])
             if kernel := _KERNELS.get(type(operation)):
                 return kernel(operation, arguments[0], training)
@@ -53,7 +54,11 @@ def forward(
         return call
 
     # Keras has no public way to run a graph with other operations; this is the only use.
-    return _settle(model._run_through_graph(x, operation_fn=run))
+    return keras.tree.map_structure(_settle, model._run_through_graph(x, operation_fn=run))
+
+
+def is_plain_dropout(layer: keras.Layer) -> bool:
+    return type(layer) is keras.layers.Dropout and layer.rate > 0 and layer.noise_shape is None
 
 
 def _settle(value: Any) -> Any:
@@ -67,6 +72,8 @@ def _rectify(layer: keras.layers.ReLU, x: tf.Tensor, training: bool) -> Any:
 
 def _normalise(layer: keras.layers.BatchNormalization, x: tf.Tensor, training: bool) -> tf.Tensor:
     """One fused operation, where Keras has a chain of a dozen."""
+    if layer.axis not in (-1, len(x.shape) - 1) or layer.renorm:
+        return layer(x, training=training)
     channels = x.shape[-1]
     training = training and layer.trainable
     moving = layer.moving_mean.value, layer.moving_variance.value
@@ -147,6 +154,7 @@ def _differentiate(
 _KERNELS: Mapping[type, Callable[[Any, tf.Tensor, bool], Any]] = {
     keras.layers.Activation: _activate,
     keras.layers.BatchNormalization: _normalise,
+    keras.layers.Conv2D: convolve,
     keras.layers.PReLU: _leak,
     keras.layers.ReLU: _rectify,
 }

@@ -58,6 +58,8 @@ class Training(Options):
     label_smoothing: Rate = 0.0
     class_weights: Literal["balanced"] | Many[NonNegativeFloat] | None = None
     augmentation: Augmentation = Field(default_factory=Augmentation)
+    # Penalises how fast the output changes under small shifts, rotations and scalings.
+    tangent_propagation: NonNegativeFloat = 0.0
     weight_averaging: Annotated[float, Field(gt=0, lt=1)] | None = None  # decay for each step
     test_time_augmentation: Many[Literal["flip", "shift"]] = ()
 
@@ -124,8 +126,9 @@ class Training(Options):
                 f"training.class_weights needs {classes} weights, not all zero, in the order of "
                 f"the classes; got {weights}."
             )
-        if dataset.task == "forecast" and self.test_time_augmentation:
-            raise RecipeError("training.test_time_augmentation would move a forecast in time.")
+        for name in "test_time_augmentation", "tangent_propagation":
+            if dataset.task == "forecast" and getattr(self, name):
+                raise RecipeError(f"training.{name} would move a forecast in time.")
         if self.early_stopping and dataset.validation is None:
             raise RecipeError("training.early_stopping needs a validation split.")
         if stored := [callback for callback in self.callbacks if isinstance(callback, str)]:

@@ -13,9 +13,10 @@ from kcnn.data import Dataset
 from kcnn.models.assembly import OUTPUT_LAYER
 from kcnn.models.scales import survey
 from kcnn.runtime import has_fast_bfloat16
+from kcnn.training import tangents
 from kcnn.training.augmentation import augment
 from kcnn.training.batches import Batch
-from kcnn.training.kernels import forward
+from kcnn.training.kernels import forward, is_plain_dropout
 from kcnn.training.optimizers import Optimizer
 from kcnn.training.options import Training
 from kcnn.training.prediction import Predictor
@@ -81,11 +82,12 @@ class Step:
         numbers = {
             "momentum": training.momentum,
             "decay": training.decay,
+            "tangents": training.tangent_propagation,
             "averaging": training.weight_averaging or 0.0,
             "clip": getattr(training, self._form.clipping) if self._form.clipping else 0.0,
         }
         for layer in start.layers:
-            if type(layer) is keras.layers.Dropout:
+            if is_plain_dropout(layer):
                 numbers[layer.name] = layer.rate
         for index, weight in _penalised(start):
             numbers[f"penalty{index}"] = (weight.regularizer.l1, weight.regularizer.l2)
@@ -102,12 +104,18 @@ class Step:
         self._totals.assign(tf.zeros_like(totals))
         return totals
 
-    def _train_on(self, x: Any, y: Any, weights: Any, draws: Any, rate: Any) -> tf.Tensor:
+    def _train_on(
+        self, x: Any, y: Any, weights: Any, draws: Any, motion: Any, rate: Any
+    ) -> tf.Tensor:
         numbers = {name: variable.read_value() for name, variable in self._numbers.items()}
         x = augment(x, draws, self._scales.inputs.mean) if draws else tf.cast(x, tf.float32)
         with tf.GradientTape() as tape, self._as_trained(numbers):
+            nearby = None if motion is None else self._predict_nearby(x, motion, numbers)
             outputs = forward(self._trained, x, training=True, dropout_rates=numbers)
             loss = sum(self.model.losses, tf.reduce_mean(weights * self._measure(outputs, y)))
+            if nearby is not None:
+                slopes = (self._comparable(nearby) - self._comparable(outputs)) / tangents.STEP
+                loss += numbers["tangents"] * tf.reduce_sum(tf.square(slopes)) / x.shape[0]
         gradients = tape.gradient(
             loss, [weight.value for weight in self._weights], unconnected_gradients="zero"
         )
@@ -134,15 +142,28 @@ class Step:
         return loss
 
     def _measure(self, outputs: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-        """Each sample's loss. Values count in units of their spread, so that one rate suits all."""
+        """Each sample's loss."""
         if self._form.loss == "cross_entropy":
             return tf.nn.softmax_cross_entropy_with_logits(y, outputs)
-        if self._scales.targets is None:
-            errors = tf.nn.softmax(outputs) - y
-        else:
-            errors = (outputs - y) / self._scales.targets.deviation
+        errors = self._comparable(outputs) - (y if self._classifies else self._comparable(y))
         errors = tf.square(errors) if self._form.loss == "squared_error" else tf.abs(errors)
         return tf.reduce_mean(tf.reshape(errors, (y.shape[0], -1)), axis=1)
+
+    def _comparable(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Probabilities, or values in units of their spread, so that one rate suits all data."""
+        if (scale := self._scales.targets) is None:
+            return tf.nn.softmax(outputs)
+        return (outputs - scale.mean) / scale.deviation
+
+    def _predict_nearby(self, x: tf.Tensor, motion: Any, numbers: dict[str, Any]) -> tf.Tensor:
+        """Outputs a step along the tangent. Seeds are put back, so both passes draw alike."""
+        state = [variable.value for variable in self.model.non_trainable_variables]
+        before = [variable.read_value() for variable in state]
+        moved = x + tangents.STEP * tangents.tangent(x, motion)
+        outputs = forward(self._trained, moved, training=True, dropout_rates=numbers)
+        for variable, value in zip(state, before, strict=True):
+            variable.assign(value)
+        return outputs
 
     def _clip(self, gradients: list[Any], squares: list[Any], limit: tf.Tensor) -> list[Any]:
         if self._form.clipping is None:
