@@ -1,7 +1,7 @@
 """The commands about one recipe or one run."""
 
 import kcnn
-from kcnn.cli.arguments import Assignment, Data, RunReference, Target, read_overrides
+from kcnn.cli.arguments import Assignment, Data, Target, read_overrides
 from kcnn.console import Result
 
 
@@ -28,20 +28,6 @@ def train(
 def describe(target: Target, /, *overrides: Assignment, data: Data = None) -> Result:
     """Show the data, and each layer's shape, parameters, FLOPs and receptive field."""
     return kcnn.describe(target, read_overrides(overrides), data=data)
-
-
-def evaluate(run: RunReference, /, *, data: Data = None) -> Result:
-    """Score a run's model, on its own held-out data or on new data."""
-    return kcnn.evaluate(run, data=data)
-
-
-def predict(run: RunReference, /, *inputs: str) -> Result:
-    """Give a run's answers for new files, folders or tables.
-
-    Args:
-        inputs: In any form that training reads.
-    """
-    return kcnn.predict(run, list(inputs))
 
 
 def recipes(name: str | None = None, /) -> Result:

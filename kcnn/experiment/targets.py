@@ -9,7 +9,7 @@ from kcnn.config.code import import_file, import_named
 from kcnn.data import BUILTIN_NAMES, Dataset, as_source
 from kcnn.errors import RecipeError, suggest
 from kcnn.experiment.defaults import default_recipe
-from kcnn.experiment.recipe import Recipe
+from kcnn.experiment.recipe import Recipe, with_usual_training
 from kcnn.recipes import recipe_files
 
 Overrides = Mapping[str, Any] | None
@@ -37,7 +37,10 @@ def resolve(target: Any, overrides: Overrides = None, data: Any = None) -> tuple
         base.override(changes)  # a mistake should not wait for the data to load
     source = base.override({k: v for k, v in changes.items() if k.startswith("data.")}).data
     dataset = source.load()
-    recipe = (base if recipe else default_recipe(source, dataset)).override(changes)
+    if recipe:
+        recipe = base.override(changes)
+    else:
+        recipe = default_recipe(source, dataset).override(with_usual_training(changes))
     # What the user has fixed is no longer searched.
     space = {path: values for path, values in recipe.space.items() if path not in changes}
     return recipe.override({"space": space, "name": recipe.name or dataset.name}), dataset

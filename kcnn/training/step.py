@@ -69,7 +69,7 @@ class Step:
         self._totals = tf.Variable(tf.zeros(2 + len(self.layer_names)))
         self._state = [*self._optimizer.variables, self._averaged_share, *self._averages]
         self.variables = [*(variable.value for variable in model.variables), *self._state]
-        self._train = tf.function(self._train_on, autograph=False)
+        self._traces: dict[Any, Any] = {}
         self.predictor = Predictor(model)
 
     def load(self, start: keras.Model, training: Training) -> None:
@@ -97,7 +97,12 @@ class Step:
 
     def train(self, batch: Batch, rate: float) -> tf.Tensor:
         """Takes one step, and returns its loss without waiting for it."""
-        return self._train(*batch, np.float32(rate))
+        arguments = (*batch, np.float32(rate))
+        key = (batch.x.shape, *batch.draws, batch.motion is None)
+        if key not in self._traces:  # a concrete function is quicker to call
+            function = tf.function(self._train_on, autograph=False)
+            self._traces[key] = function.get_concrete_function(*arguments)
+        return self._traces[key](*arguments)
 
     def take_totals(self) -> np.ndarray:
         totals = self._totals.numpy()

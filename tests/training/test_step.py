@@ -122,7 +122,9 @@ def test_tangent_propagation_steadies_the_output_and_ignores_the_noise_of_dropou
     moved = x + 0.5 * tangents.tangent(x, np.tile(np.float32([[0], [1]]), (len(x), 1, 1)))
 
     def sensitivity(strength):
-        model = fitted(dataset, network, epochs=20, learning_rate=0.02, tangent_propagation=strength).model
+        model = fitted(
+            dataset, network, epochs=20, learning_rate=0.02, tangent_propagation=strength
+        ).model
         return np.square(model(moved) - model(x)).mean()
 
     assert sensitivity(10) < sensitivity(0) / 2
