@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import App, CycloptsError, Parameter
 from rich.text import Text
 
-from kcnn.cli import searching, shipping, training
+from kcnn.cli import reporting, searching, shipping, training
 from kcnn.console import Result, note, open_console
 from kcnn.errors import KcnnError
 
@@ -25,6 +25,7 @@ _COMMANDS = (
     searching.compare,
     training.describe,
     shipping.evaluate,
+    reporting.report,
     shipping.predict,
     shipping.export,
     shipping.serve,
