@@ -6,6 +6,7 @@ from kcnn.runs.interface import ui
 from kcnn.runs.names import (
     DATA_NAME_TAG,
     DATA_TAG,
+    DIRECTION_TAG,
     EPOCHS_TAG,
     FINAL_TAG,
     OBJECTIVE_TAG,
@@ -20,6 +21,7 @@ from kcnn.runs.store import Store
 __all__ = [
     "DATA_NAME_TAG",
     "DATA_TAG",
+    "DIRECTION_TAG",
     "EPOCHS_TAG",
     "FINAL_TAG",
     "OBJECTIVE_TAG",

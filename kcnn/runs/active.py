@@ -86,7 +86,7 @@ class ActiveRun:
             self._backend.client.log_batch(self.id, **batch, synchronous=True)
 
     def log_file(self, path: str | Path) -> None:
-        """Stores a file under its own name; an earlier one is replaced whole or not at all."""
+        """Stores a file or folder under its own name. A file is replaced whole or not at all."""
         self._backend.write_file(self.id, Path(path))
 
     def log_bytes(self, name: str, content: bytes) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from platformdirs import user_state_path
 
+from kcnn.console import note
 from kcnn.errors import StoreError
 from kcnn.runs.names import read_value
 from kcnn.runs.record import Run
@@ -25,6 +26,7 @@ QUIET_ENVIRONMENT = {
 # Opens MLflow's interface on its table of runs, not on its pages for language models.
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+_reached: set[str] = set()
 
 
 def import_mlflow() -> Any:
@@ -35,7 +37,15 @@ def import_mlflow() -> Any:
     # These log what they then raise, or narrate the making of a store.
     for name in ("mlflow.store.db.utils", "alembic"):
         logging.getLogger(name).disabled = True
+    logging.getLogger("urllib3.connectionpool").addFilter(_announce_retry)
     return mlflow
+
+
+def _announce_retry(record: logging.LogRecord) -> bool:
+    """MLflow waits minutes for a server in silence."""
+    if record.msg.startswith("Retrying (") and "/mlflow" in record.getMessage():
+        note("Waiting for the MLflow server...")
+    return True
 
 
 class Backend:
@@ -70,17 +80,16 @@ class Backend:
 
     @cached_property
     def client(self) -> Any:
-        mlflow = import_mlflow()
-        # MLflow retries for minutes: right when a server restarts, wrong for a mistyped address.
-        impatient = _RETRIES not in os.environ
-        os.environ.setdefault(_RETRIES, "0")
-        try:
-            with self.explaining():
-                client = mlflow.MlflowClient(self.uri)
-                client.search_experiments(max_results=1)
-        finally:
-            if impatient:
-                del os.environ[_RETRIES]
+        with self.explaining():
+            client = import_mlflow().MlflowClient(self.uri)
+            # MLflow retries for minutes: right when a server restarts, wrong for a typing slip.
+            if self.uri not in _reached and _RETRIES not in os.environ:
+                os.environ[_RETRIES] = "0"
+                try:
+                    client.search_experiments(max_results=1)
+                finally:
+                    del os.environ[_RETRIES]
+                _reached.add(self.uri)
         return client
 
     def create_experiment(self, name: str) -> str:
@@ -154,7 +163,10 @@ class Backend:
 
     def write_file(self, run_id: str, path: Path) -> None:
         with self.explaining():  # MLflow writes beside the old file, and then renames
-            self._repository(run_id).log_artifact(str(path))
+            if path.is_dir():
+                self._repository(run_id).log_artifacts(str(path), path.name)
+            else:
+                self._repository(run_id).log_artifact(str(path))
 
     def remove_file(self, run_id: str, name: str) -> None:
         if self.has_file(run_id, name):

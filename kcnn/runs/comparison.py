@@ -56,7 +56,8 @@ class Row:
     def standing(self, objective: str) -> tuple[float, ...]:
         """Lower is better. A score after two epochs is not ranked against one after twenty."""
         outcome = self.latest.outcome
-        sign = -1 if names.higher_is_better(objective) else 1
+        usual = "max" if names.higher_is_better(objective) else "min"
+        sign = -1 if self.latest.tags.get(names.DIRECTION_TAG, usual) == "max" else 1
         return (
             _OUTCOMES.index(outcome) if outcome in _OUTCOMES else len(_OUTCOMES),
             -self.epochs,

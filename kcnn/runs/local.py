@@ -10,13 +10,14 @@ import sqlite3
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from kcnn.errors import StoreError
 from kcnn.runs.backend import EXPERIMENT_TAGS, Backend, import_mlflow
 from kcnn.runs.names import read_value
 from kcnn.runs.record import Run
@@ -32,6 +33,7 @@ class LocalBackend(Backend):
     def __init__(self, database: Path) -> None:
         self.database = database.resolve()
         self.artifacts = self.database.parent / "artifacts"
+        self._is_placed = False
 
     def __str__(self) -> str:
         return str(self.database)
@@ -72,7 +74,15 @@ class LocalBackend(Backend):
         moved = f"experiment_id IN ({_PORTABLE} INTERSECT SELECT experiment_id FROM experiments"
         moved += " WHERE artifact_location != :here)"
         with self._connect() as database:
+            if not database.execute(f"SELECT 1 FROM experiments WHERE {moved}", here).fetchone():
+                return
             path = ":here || '/' || run_uuid || '/artifacts'"
+            for column in "source", "storage_location":  # of registered models
+                database.execute(
+                    f"UPDATE model_versions SET {column} = replace({column}, artifact_uri, {path})"
+                    f" FROM runs WHERE run_uuid = run_id AND {moved}",
+                    here,
+                )
             database.execute(f"UPDATE runs SET artifact_uri = {path} WHERE {moved}", here)
             database.execute(
                 f"UPDATE experiments SET artifact_location = :here WHERE {moved}", here
@@ -95,6 +105,10 @@ class LocalBackend(Backend):
     def _select(self, query: str, *values: str) -> list[Any]:
         if not self.database.exists():
             return []
+        if not self._is_placed:  # so that MLflow's own loaders work after any command
+            self._is_placed = True
+            with suppress(StoreError):  # a read-only folder can still be read
+                self.relocate()
         with self._connect() as database:
             return database.execute(query, values).fetchall()
 

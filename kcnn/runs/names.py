@@ -12,12 +12,14 @@ FORMAT_TAG = "kcnn.format"
 DATA_TAG = "kcnn.data"  # the data set's fingerprint
 DATA_NAME_TAG = "kcnn.data_name"
 OBJECTIVE_TAG = "kcnn.objective"  # the validation metric that ranks the run
+DIRECTION_TAG = "kcnn.direction"  # max or min, for an objective that is not one of kcnn's
 ROLE_TAG = "kcnn.role"  # search, study, trial, confirmation, repeat or final; else a plain run
 OUTCOME_TAG = "kcnn.outcome"  # what MLflow's status cannot say: diverged, stopped
 REASON_TAG = "kcnn.reason"  # why the run did not finish
 FINAL_TAG = "kcnn.final_run"  # on a search: the run that holds its model
 EPOCHS_TAG = "kcnn.epochs"  # how many epochs a trial has had so far
 OWNER_TAG = "kcnn.owner"  # the process that writes the run
+PULSE_TAG = "kcnn.pulse"  # on a server: when that process last gave a sign of life
 PARENT_TAG = "mlflow.parentRunId"
 
 PARENT_ROLES = ("search", "study")

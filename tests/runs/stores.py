@@ -32,12 +32,12 @@ def store(tmp_path, tmp_path_factory, monkeypatch):
     return Store.open()
 
 
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return found
+def wait_for(condition):
+    for _ in range(3000):  # five minutes, and longer on a slow machine
+        if found := condition():
+            return found
+        time.sleep(0.1)
+    pytest.fail("waited in vain")
 
 
 def find_free_port():
