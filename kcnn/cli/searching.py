@@ -14,6 +14,10 @@ Workers = Annotated[
     int | None, Parameter(help="Trainings at once. By default one for each GPU, or for each core.")
 ]
 Scheduler = Annotated[str | None, Parameter(help="A Dask scheduler's address, to use its workers.")]
+Objective = Annotated[
+    str | None,
+    Parameter(help="The score that ranks, such as val_auc. By default an accuracy, or val_mae."),
+]
 Fresh = Annotated[bool, Parameter(help="Start anew, though the same command has run before.")]
 
 
@@ -24,6 +28,7 @@ def search(
     data: Data = None,
     vary: list[str] | None = None,
     tuner: Literal["hyperband", "bayesian", "random", "grid"] = "hyperband",
+    objective: Objective = None,
     trials: int | None = None,
     minutes: float | None = None,
     stop_early: bool = False,
@@ -53,6 +58,7 @@ def search(
         data=data,
         vary=_read_vary(vary or []),
         tuner=tuner,
+        objective=objective,
         trials=trials,
         minutes=minutes,
         stop_early=stop_early,
@@ -69,8 +75,9 @@ def study(
     target: Target,
     /,
     *overrides: Assignment,
-    vary: list[str],
     data: Data = None,
+    vary: list[str] | None = None,
+    objective: Objective = None,
     seeds: int | None = None,
     tune: int = 4,
     folds: int | None = None,
@@ -83,6 +90,7 @@ def study(
 
     Args:
         vary: The options, such as model.pooling=max,mixed. Several make a grid.
+            By default, the choices in the recipe's space.
         seeds: Trainings of each tuned option. By default 5, or 1 on each fold.
         tune: Tuning trials for each option; 0 for none.
         folds: Score on this many folds, tuning anew for each, and not on the test split.
@@ -91,8 +99,9 @@ def study(
     return kcnn.study(
         target,
         read_overrides(overrides),
-        vary=_read_vary(vary),
+        vary=_read_vary(vary or []),
         data=data,
+        objective=objective,
         seeds=seeds,
         tune=tune,
         folds=folds,

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kcnn.config import LogRange
+from kcnn.config import Choice, LogRange
 from kcnn.console import note
 from kcnn.data import Dataset
 from kcnn.errors import RecipeError
-from kcnn.experiment import Recipe, objective_of
+from kcnn.experiment import Recipe
 from kcnn.tuning.budget import Design, Limits, Strategy
 from kcnn.tuning.coordinator import Coordinator
 from kcnn.tuning.journal import Journal
@@ -25,6 +25,16 @@ from kcnn.tuning.workers import Workers
 MOST_OPTIONS = 100
 _RATE = "training.learning_rate"
 _COSTS = ("parameters", "flops", "latency_ms")
+
+
+def choose_options(dimensions: Mapping[str, Dimension], *, asked: bool) -> dict[str, Dimension]:
+    """All that was asked for; or a recipe's choices, with the learning rate only if alone."""
+    listed = {path: each for path, each in dimensions.items() if isinstance(each, Choice)}
+    if not listed or (asked and len(listed) < len(dimensions)):
+        raise RecipeError("A study compares listed values, as in --vary model.pooling=max,mixed.")
+    return {
+        path: each for path, each in listed.items() if asked or path != _RATE or len(listed) == 1
+    }
 
 
 def plan_study(
@@ -57,7 +67,8 @@ class Arms:
     def __init__(
         self, journal: Journal, workers: Workers, recipe: Recipe, vary: list[str], design: Design
     ) -> None:
-        self._journal, self._recipe, self._vary, self._design = journal, recipe, vary, design
+        self._journal, self._recipe, self._design = journal, recipe, design
+        self._metric = journal.objective.replace("val_", "test_", 1)
         self._coordinator = Coordinator(workers, journal, Limits(), time_latency=True)
         self._tuned = {path: each for path, each in recipe.space.items() if path not in vary}
         self._folds = [recipe]
@@ -77,13 +88,13 @@ class Arms:
         for option, point in enumerate(self._points):
             for number, fold in enumerate(self._folds):
                 arm = self._arms[option, number] = fold.override(self._space.values(point))
-                journal.make_trial("repeat", arm, fold)  # refuses other held-out samples
+                journal.check_comparable("test", arm, fold)
 
     def run(self) -> StudyResult:
         reasons = self._tune() if self._tuned else {}
         repeats = {
             (option, fold): [
-                self._journal.make_trial("repeat", arm.override({"seed": seed}), self._folds[fold])
+                self._journal.make_trial("repeat", arm.override({"seed": seed}))
                 for seed in choose_seeds(self._recipe, self._design.seeds)
             ]
             for (option, fold), arm in self._arms.items()
@@ -92,21 +103,20 @@ class Arms:
         batch = Batch(trial for trials in repeats.values() for trial in trials)
         note(f"Scoring {len(self._points)} options: {len(batch.trials)} trainings.")
         self._coordinator.run("Scoring", [batch], len(batch.trials))
-        metric = objective_of(self._journal.load_data(self._recipe)).replace("val_", "test_", 1)
         options = [
             self._gather(
                 option,
+                params,
                 [trials for (owner, _), trials in repeats.items() if owner == option],
-                metric,
                 reasons.get(option, ""),
             )
-            for option in range(len(self._points))
+            for option, params in enumerate(self._name_options())
         ]
         if all(option.scores is None for option in options):
             self._journal.disown()
             raise RecipeError(f"No option could be trained. {options[0].reason}")
         parent = self._journal.parent
-        result = StudyResult(parent.id, parent.name, metric, self._design, options)
+        result = StudyResult(parent.id, parent.name, self._metric, self._design, options)
         parent.log_json("study.json", result.as_dict())
         return result
 
@@ -132,16 +142,27 @@ class Arms:
                 reasons[name[0]] = " ".join(str(search.explain_failure()).splitlines()[:2])
         return reasons
 
+    def _name_options(self) -> list[dict[str, Any]]:
+        """Each option's values as its runs have them; architectures that share a name in full."""
+        names = []
+        for point in self._points:
+            flat = self._space.apply(point).flatten()
+            spelled = self._space.spell(point).items()
+            names.append({path: flat.get(path, value) for path, value in spelled})
+        if len(set(map(digest, names))) < len(names):
+            for name, point in zip(names, self._points, strict=True):
+                name["model"] = str(self._space.values(point).get("model"))
+        return names
+
     def _gather(
-        self, number: int, folds: Sequence[list[Trial]], metric: str, reason: str
+        self, number: int, params: dict[str, Any], folds: Sequence[list[Trial]], reason: str
     ) -> Option:
         trials = [trial for fold in folds for trial in fold]
         if broken := [trial for trial in trials if trial.outcome != "finished"]:
             reason = f"{len(broken)} of {len(trials)} runs {broken[0].outcome}: {broken[0].reason}"
         arms = [self._arms[number, fold].flatten() for fold in range(len(self._folds))]
-        spelled = self._space.spell(self._points[number])
         option = Option(
-            params={path: arms[0].get(path, value) for path, value in spelled.items()},
+            params=params,
             tuned=[{path: arm.get(path) for path in self._tuned} for arm in arms],
             run_ids=[self._journal.run_ids[trial.key] for trial in trials],
             reason=reason,
@@ -149,7 +170,7 @@ class Arms:
         if not reason:  # a mean over the seeds that happened not to diverge would flatter it
             sizes = [len(f[0].dataset.test or ()) / len(f[0].dataset.train) for f in folds]
             option.scores = Scores(
-                whole=np.array([[trial.metrics[metric] for trial in fold] for fold in folds]),
+                whole=np.array([[trial.metrics[self._metric] for trial in fold] for fold in folds]),
                 blocks=np.array([trial.blocks if len(folds) == 1 else [] for trial in folds[0]]),
                 overlap=fmean(sizes),
             )

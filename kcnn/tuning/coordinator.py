@@ -1,5 +1,6 @@
 """The one process that decides and writes: it keeps every worker busy until the plans are done."""
 
+import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ class Coordinator:
         )
         self._structure = lru_cache(1024)(lambda t: (structure_of(t.recipe), id(t.dataset)))
         self._executors: list[Executor] = []
-        self._counted = 0.0
+        self._counted = -math.inf
 
     def count_workers(self) -> int:
         if time.monotonic() > self._counted + 1 or not self._running:
@@ -55,6 +56,8 @@ class Coordinator:
                 self._dispatch(plans)  # before writing, so that no worker waits for the store
                 for trial, report in news.items():
                     self._journal.record(trial, report)
+                for plan in plans:
+                    self._journal.discard_checkpoints(plan.release())
                 trials = [trial for plan in plans for trial in plan.trials]
                 ended = sum(bool(trial.outcome) or trial.is_paused for trial in trials)
                 progress.update(bar, completed=ended)
@@ -102,6 +105,8 @@ class Coordinator:
             checkpoint=self._journal.read_checkpoint(trial),
             limits=dict(self._limits) if trial.role == "trial" else {},
             time_latency=self._time_latency and (is_scored or not trial.group),
+            objective=trial.objective,
+            keep=plan.keep > 0,
         )
         data = self._workers.share(trial.dataset, with_test=is_scored)
         self._running[executor.submit(work, job, data)] = executor, plan, trial
@@ -119,6 +124,9 @@ class Coordinator:
             report = future.result()
         except Exception as error:
             self._traced.pop(executor, None)
+            self._counted = (
+                -math.inf
+            )  # if the whole cluster has gone, that is no fault of the trial's
             trial.losses += 1
             if trial.losses < _MOST_LOSSES:
                 note("A worker died. Its trial goes on from the last checkpoint.")

@@ -41,17 +41,21 @@ def _quota(total: int, rung: int) -> int:
     return max(_FEWEST_PROMOTED, math.ceil(total / FACTOR ** (rung + 1)))
 
 
-def find_promotable(trials: Sequence[Trial], rungs: int, *, more_coming: bool) -> list[Trial]:
-    """While trials keep coming, the best third of a rung so far, highest rung first.
+def find_promotable(
+    trials: Sequence[Trial], rungs: int, *, more_coming: bool, seconds: float = math.inf
+) -> list[Trial]:
+    """While trials keep coming, the best third of a rung so far; then, of the whole search.
 
-    After that, the best of the whole search, lowest rung first. A rung that still waits for its
-    last scores promotes those who lead it, so that no worker idles.
+    A rung that still waits for its last scores promotes those who lead it, so that no worker
+    idles. Lower rungs go first, which shows the higher ones all their rivals, unless it is more
+    urgent to finish some. A trial that could not finish in the `seconds` left stays paused.
     """
     order = range(rungs - 1)
-    for rung in reversed(order) if more_coming else order:
+    for rung in reversed(order) if more_coming or seconds < math.inf else order:
         ranked = _rank(trials, rung)
         quota = len(ranked) // FACTOR if more_coming else _quota(len(trials), rung)
-        if best := [t for t in ranked[:quota] if t.is_paused and t.level == rung]:
+        paused = (t for t in ranked[:quota] if t.is_paused and t.level == rung)
+        if best := [trial for trial in paused if trial.seconds_to_go <= seconds]:
             return best
     return []
 

@@ -58,6 +58,7 @@ class _Tracker:
         self._tags = {
             runs.ROLE_TAG: "trial",
             runs.OBJECTIVE_TAG: objective,
+            runs.DIRECTION_TAG: self._tuner.oracle.objective.direction,
             runs.DATA_TAG: self._parent.id,
             runs.DATA_NAME_TAG: self._parent.name,
         }
@@ -95,4 +96,8 @@ class _Tracker:
             run.end(KcnnError((trial.message or "No score.").strip()[-2000:]))
         else:
             run.log_metrics({self._tags[runs.OBJECTIVE_TAG]: trial.score}, self._step + 1)
+            # Hyperband's short trials must not be ranked beside its full ones.
+            epochs = trial.hyperparameters.values.get("tuner/epochs", math.inf)
+            if epochs < getattr(self._tuner.oracle, "max_epochs", 0):
+                run.set_tags({runs.OUTCOME_TAG: "stopped", runs.EPOCHS_TAG: epochs})
             run.end()

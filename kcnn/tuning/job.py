@@ -4,13 +4,14 @@ import pickle
 import statistics
 import threading
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kcnn.data.dataset import Dataset, Split
-from kcnn.errors import DivergedError, KcnnError, RecipeError
+from kcnn.errors import DivergedError, KcnnError, RecipeError, StoreError
 from kcnn.tuning.mapping import MappedData
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Job:
     checkpoint: bytes | None
     limits: dict[str, float | None]
     time_latency: bool
+    objective: str
+    keep: bool  # whether to report a checkpoint after the last epoch too
 
 
 @dataclass
@@ -45,10 +48,8 @@ class Report:
 
 
 _alone = threading.Lock()  # a Dask worker may have many threads, but TensorFlow has one state
-_paused: dict[
-    tuple[str, str, int], "Fit"
-] = {}  # the last fit, in case its trial comes straight back
-_costs: dict[tuple[str, ...], dict[str, float]] = {}
+_paused: dict[tuple[str, str, int], "Fit"] = {}  # the last fit: its trial may come straight back
+_costs: dict[object, dict[str, float]] = {}
 
 
 def work(job: Job, data: Dataset | MappedData) -> Report:
@@ -69,7 +70,7 @@ def work(job: Job, data: Dataset | MappedData) -> Report:
 
 
 def _train(job: Job, dataset: Dataset, report: Report) -> None:
-    from kcnn.experiment import objective_of, start_fit
+    from kcnn.experiment import start_fit
 
     fit = _paused.pop((job.search, job.trial, job.start), None)
     _paused.clear()
@@ -79,15 +80,17 @@ def _train(job: Job, dataset: Dataset, report: Report) -> None:
             report.metrics = _measure(job, recipe, dataset)
         fit = start_fit(recipe, dataset)
         if job.checkpoint:
-            fit.restore(job.checkpoint)
+            with suppress(StoreError):  # damaged by a power cut, say: the trial starts again
+                fit.restore(job.checkpoint)
     report.history = fit.history
     deadline = time.perf_counter() + job.seconds
     while len(fit.history) < job.until and not fit.stopped:
         fit.run(len(fit.history) + 1)
         if time.perf_counter() > deadline:
             break
-    if len(fit.history) < recipe.training.epochs and not fit.stopped:
+    if job.keep or not fit.done:
         report.checkpoint = fit.checkpoint()
+    if not fit.done:
         _paused[job.search, job.trial, len(fit.history)] = fit
         return
     fit.finish()
@@ -96,17 +99,18 @@ def _train(job: Job, dataset: Dataset, report: Report) -> None:
         if split:
             report.metrics |= {f"{prefix}_{k}": v for k, v in fit.score(split).items()}
     if dataset.test:
-        metric = objective_of(dataset).removeprefix("val_")
-        report.blocks = [fit.score(block)[metric] for block in cut_blocks(dataset.test)]
+        metric = job.objective.removeprefix("val_")
+        scores = map(fit.score, cut_blocks(dataset.test))
+        report.blocks = [each[metric] for each in scores if metric in each]  # one class has no AUC
     report.outcome = "finished"
 
 
 def _measure(job: Job, recipe: "Recipe", dataset: Dataset) -> dict[str, float]:
     """The network's costs. Raises RecipeError if it is impossible, or over a limit."""
-    from kcnn.experiment import measure
+    from kcnn.experiment import measure, structure_of
     from kcnn.models import build_model
 
-    key = (job.search, repr(recipe.model.structure()), dataset.fingerprint)
+    key = (job.search, structure_of(recipe), dataset.fingerprint)
     costs = _costs.setdefault(key, {})
     if not costs:
         costs |= asdict(measure(recipe, dataset))

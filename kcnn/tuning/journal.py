@@ -1,10 +1,12 @@
 """A search's memory. MLflow holds all of it, so that the same command can always go on."""
 
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from importlib import metadata
+from itertools import count
 from types import TracebackType
 from typing import Any, Self
 
@@ -13,28 +15,27 @@ import numpy as np
 from kcnn import runs
 from kcnn.data.dataset import Dataset
 from kcnn.errors import RecipeError, StoreError
-from kcnn.experiment import Recipe, objective_of
-from kcnn.runs import ActiveRun, Run, Store
+from kcnn.experiment import Recipe
+from kcnn.runs import ActiveRun, Run, Store, owner
 from kcnn.tuning.budget import Clock
 from kcnn.tuning.job import Report
 from kcnn.tuning.packing import describe_code, find_arguments
 from kcnn.tuning.space import Point
-from kcnn.tuning.trial import STORED, Trial, describe_recipe, digest
+from kcnn.tuning.trial import KEY_TAG, NUMBER_TAG, STORED, Trial, describe_recipe, digest
 
 IDENTITY_TAG = "kcnn.identity"  # on a parent: all that decides its results, hashed
-KEY_TAG = "kcnn.key"  # on a child: its role, recipe and data, hashed
 STATE_TAG = "kcnn.state"
 SPENT_TAG = "kcnn.seconds_spent"
 CHECKPOINT = "checkpoint.npz"
 
 
 def identify(recipe: Recipe, dataset: Dataset, settings: Mapping[str, Any]) -> str:
-    """Changes with the recipe, space, data, objective, user's code or kcnn's version."""
+    """Changes with the recipe, space, data, settings, user's code or kcnn's version."""
     return digest(
         describe_recipe(recipe),
         list(recipe.model_dump(mode="json", include={"space"})["space"].items()),
         dataset.fingerprint,
-        objective_of(dataset),
+        recipe.name,
         settings,
         describe_code((recipe.model, recipe.training, recipe.space)),
         [repr(find_arguments(callback)) for callback in recipe.training.callbacks],
@@ -59,13 +60,22 @@ class Journal:
     ) -> None:
         self.store, self.clock, self.identity = store, clock, identity
         self._role, self._recipe, self._dataset, self._settings = role, recipe, dataset, settings
+        self.objective: str = settings["objective"]
         self._datasets = {recipe.data.model_dump_json(): dataset}
         found = [] if fresh else store.runs(tags={IDENTITY_TAG: identity})
         self.previous = found[-1] if found else None
+        if self.previous and owner.has_pulse(self.previous):
+            raise StoreError(
+                f"The same {role} is running on another machine. If that has just died, "
+                f"try again in {owner.SILENCE_SECONDS:.0f} s."
+            )
         children = store.children(self.previous.id) if self.previous else []
         self._recorded = {run.tags[KEY_TAG]: run for run in children if STATE_TAG in run.tags}
-        self._stranded = [run for run in children if run.status != "FINISHED"]
+        self._stranded = [run for run in children if run.status in ("RUNNING", "KILLED")]
         clock.earlier = max((float(run.tags.get(SPENT_TAG, 0)) for run in children), default=0)
+        self._taken = {(r.tags[runs.ROLE_TAG], _number(r)) for r in self._recorded.values()}
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
+        self._stack = ExitStack()
         self._open: dict[str, ActiveRun] = {}
         self._logged: dict[str, int] = {}
         self.run_ids = {key: run.id for key, run in self._recorded.items()}
@@ -76,13 +86,14 @@ class Journal:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        self._stack.close()
         if "parent" not in vars(self):
             return
         if isinstance(error, StoreError) and not self.store.is_local:
             return  # each write would wait for the server again; the next command tidies up
         with suppress(StoreError):
-            for run in self.store.children(self.parent.id) if error else ():
-                if run.status == "RUNNING":
+            for run in self.store.backend.read_unfinished():
+                if run.parent == self.parent.id:
                     self._settle(run)
         self.parent.__exit__(kind, error, traceback)
 
@@ -90,64 +101,78 @@ class Journal:
     def parent(self) -> ActiveRun:
         if self.previous:
             parent = self.store.reopen(self.previous)
-            for run in self._stranded:
-                self._settle(run)
-            return parent
+        else:
+            tags = {IDENTITY_TAG: self.identity, **self._describe(self._role, self._dataset)}
+            parent = self.store.start(self._recipe.name or self._dataset.name, tags=tags)
+        if not self.store.is_local:
+            self._stack.enter_context(owner.pulsing(parent))
         stored = self._recipe.model_dump(mode="json")
         space = {f"space.{path}": dimension for path, dimension in stored["space"].items()}
-        parent = self.store.start(
-            self._recipe.name or self._dataset.name,
-            params={**self._settings, **space},
-            tags={IDENTITY_TAG: self.identity, **_describe(self._role, self._dataset)},
-        )
+        parent.log_params({**self._settings, **space})  # again, since a crash may have come first
         parent.log_json("recipe.json", stored)
+        for run in self._stranded:
+            self._settle(run)
         return parent
+
+    def _describe(self, role: str, dataset: Dataset) -> dict[str, str]:
+        return {
+            runs.ROLE_TAG: role,
+            runs.DATA_TAG: dataset.fingerprint,
+            runs.DATA_NAME_TAG: dataset.name,
+            runs.OBJECTIVE_TAG: self.objective,
+        }
 
     def begin(self) -> ActiveRun:
         return self.parent
 
     def _settle(self, run: Run) -> None:
         """Ends a run that a crash left open, perhaps on another machine or on the last write."""
-        if outcome := json.loads(run.tags.get(STATE_TAG, "{}")).get("outcome"):
-            _close(self.store.amend(run), outcome)
-        elif run.status != "FAILED":
-            self.store.amend(run).set_status("KILLED")
+        active, state = self.store.amend(run), json.loads(run.tags.get(STATE_TAG, "{}"))
+        if state.get("outcome"):
+            _close(active, state["outcome"], state["kept"])
+        else:
+            active.set_status("KILLED")
 
     def load_data(self, recipe: Recipe) -> Dataset:
         if (source := recipe.data.model_dump_json()) not in self._datasets:
             self._datasets[source] = recipe.data.load()
         return self._datasets[source]
 
-    def make_trial(
-        self, role: str, recipe: Recipe, rival: Recipe, rungs: list[int] | None = None
-    ) -> Trial:
-        """A trial as far as it has come. Its scores must be comparable with `rival`'s."""
-        dataset = self.load_data(recipe)
-        split = "test" if role == "repeat" else "validation"
-        own, other = getattr(dataset, split), getattr(self.load_data(rival), split)
+    def check_comparable(self, split: str, recipe: Recipe, rival: Recipe) -> None:
+        own, other = (getattr(self.load_data(each), split) for each in (recipe, rival))
         if own is None:
             raise RecipeError(f"The data has no {split} split to score on. Set data.{split}=0.2.")
         if own is not other and not (
             other and np.array_equal(own.y, other.y) and np.array_equal(own.rows, other.rows)
         ):
             raise RecipeError(f"It changes the {split} samples, so its score cannot be compared.")
+
+    def make_trial(self, role: str, recipe: Recipe, rungs: list[int] | None = None) -> Trial:
+        """A trial as far as it has come."""
         rungs = rungs or [recipe.training.epochs]
-        trial = Trial(role, recipe, dataset, objective_of(dataset), rungs)
+        trial = Trial(role, recipe, self.load_data(recipe), self.objective, rungs)
         if run := self._recorded.get(trial.key):
             vars(trial).update(json.loads(run.tags[STATE_TAG]))
             trial.metrics, trial.reason = dict(run.metrics), run.tags.get(runs.REASON_TAG, "")
+            trial.number = _number(run)
             self._logged.setdefault(trial.key, trial.epochs)
+        else:
+            trial.number = next(n for n in self._numbers[role] if (role, n) not in self._taken)
         return trial
 
     def find_points(self, group: str) -> list[Point]:
         trials = [run for run in self._recorded.values() if run.tags[runs.ROLE_TAG] == "trial"]
-        states = (json.loads(run.tags[STATE_TAG]) for run in trials)
+        states = (json.loads(run.tags[STATE_TAG]) for run in sorted(trials, key=_number))
         return [state["point"] for state in states if state["group"] == group]
 
     def read_checkpoint(self, trial: Trial) -> bytes | None:
         if trial.checkpoint or not trial.epochs:
             return trial.checkpoint
         return self.store.read_file(self.run_ids[trial.key], CHECKPOINT)
+
+    def discard_checkpoints(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            self.store.backend.remove_file(self.run_ids[trial.key], CHECKPOINT)
 
     def _run_of(self, trial: Trial) -> ActiveRun:
         if trial.key not in self._open:
@@ -159,9 +184,10 @@ class Journal:
                 unbegun = {name: getattr(trial, name) for name in ("group", "point", "level")}
                 run = self.store.start(
                     parent.experiment,
-                    name=f"{parent.name}-{trial.role}-{len(self.run_ids) + 1}",
-                    tags={KEY_TAG: trial.key, STATE_TAG: json.dumps(unbegun)}
-                    | _describe(trial.role, trial.dataset),
+                    name=f"{parent.name}-{trial.role}-{trial.number}",
+                    tags={KEY_TAG: trial.key, NUMBER_TAG: trial.number}
+                    | {STATE_TAG: json.dumps(unbegun)}
+                    | self._describe(trial.role, trial.dataset),
                     parent=parent,
                 )
             self._open[trial.key], self.run_ids[trial.key] = run, run.id
@@ -175,7 +201,7 @@ class Journal:
     def record(self, trial: Trial, report: Report | None = None) -> None:
         """The state is written last, so it never tells of more than the store holds."""
         run = self._run_of(trial)
-        if trial.checkpoint and not trial.outcome:
+        if trial.checkpoint and (trial.kept or not trial.outcome):
             run.log_bytes(CHECKPOINT, trial.checkpoint)
         trial.checkpoint = None
         steps = {}
@@ -195,7 +221,7 @@ class Journal:
         run.log_steps(steps, tags)
         self._logged[trial.key] = trial.epochs
         if trial.outcome:
-            _close(run, trial.outcome)
+            _close(run, trial.outcome, trial.kept)
             del self._open[trial.key]
 
     def shelve(self, trial: Trial) -> None:
@@ -212,15 +238,11 @@ class Journal:
             self.parent.set_tags({IDENTITY_TAG: ""})
 
 
-def _describe(role: str, dataset: Dataset) -> dict[str, str]:
-    return {
-        runs.ROLE_TAG: role,
-        runs.DATA_TAG: dataset.fingerprint,
-        runs.DATA_NAME_TAG: dataset.name,
-        runs.OBJECTIVE_TAG: objective_of(dataset),
-    }
+def _number(run: Run) -> int:
+    return int(run.tags[NUMBER_TAG])
 
 
-def _close(run: ActiveRun, outcome: str) -> None:
-    run.remove_file(CHECKPOINT)
+def _close(run: ActiveRun, outcome: str, kept: bool) -> None:
+    if not kept:
+        run.remove_file(CHECKPOINT)
     run.set_status("FAILED" if outcome in ("failed", "diverged") else "FINISHED")

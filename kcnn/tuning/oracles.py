@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 import keras_tuner
+import numpy as np
 
 from kcnn.config import Choice, LogRange
 from kcnn.tuning.budget import Tuner
@@ -16,6 +17,8 @@ from kcnn.tuning.space import Point, SearchSpace, is_whole, tidy
 from kcnn.tuning.trial import Trial
 
 _COVER_ATTEMPTS = 6
+_CANDIDATES = 200
+_MODELLED = 100  # of the best trials, and as many of the latest
 _PATIENCE = 500  # proposals in a row that are repeats or invalid, before sampling gives up
 
 
@@ -36,11 +39,11 @@ def propose(
     yield space.own
     yield from _cover(space, trials, dict if tuner == "grid" else sample)
     if tuner != "grid":
-        modeller = _Modeller(space, declared, seed) if tuner == "bayesian" else None
+        modeller = _BayesianOracle(space, declared, seed) if tuner == "bayesian" else None
         misses = 0
         while misses < _PATIENCE + len(trials()):  # a resumed search meets its trials again
             before = len(trials())
-            informed = modeller and not misses and modeller.suggest(trials())
+            informed = modeller and not misses and modeller.suggest(trials(), sample)
             yield informed or sample()
             misses = 0 if len(trials()) > before else misses + 1
     yield from space.grid()  # also the last points of a small space, which chance may miss
@@ -86,32 +89,41 @@ def _read(space: SearchSpace, values: Point) -> Point:
     )
 
 
-class _Modeller:
-    """The Gaussian process models ranks, which a diverged or stopped trial has too."""
+class _BayesianOracle(keras_tuner.oracles.BayesianOptimizationOracle):
+    """KerasTuner's Gaussian process, fitted to ranks, which a diverged or stopped trial has too.
+
+    Its own search for the next point takes a second, and often ends between two choices or on a
+    point already tried. This one rates many real points at once.
+    """
 
     def __init__(self, space: SearchSpace, declared: keras_tuner.HyperParameters, seed: int):
-        self._space = space
-        self._declared = declared
-        self._oracle = keras_tuner.oracles.BayesianOptimizationOracle(
+        super().__init__(
             objective=keras_tuner.Objective("rank", "min"),
             hyperparameters=declared,
             seed=seed,
-            num_initial_points=1,
             alpha=0.05,  # another seed would rank the trials a little differently
+            beta=1.0,
         )
-        self._oracle.gpr.set_params(n_restarts_optimizer=2)
+        self.gpr.set_params(n_restarts_optimizer=0, kernel__length_scale_bounds=(0.1, 10))
+        self._space = space
 
-    def suggest(self, trials: Sequence[Trial]) -> Point | None:
+    def _embed(self, points: Sequence[Point]) -> np.ndarray:
+        declared = self.hyperparameters.space
+        return np.array(
+            [[hp.value_to_prob(p.get(hp.name, hp.default)) for hp in declared] for p in points]
+        )
+
+    def suggest(self, trials: Sequence[Trial], sample: Callable[[], Point]) -> Point | None:
         scored = sorted((t for t in trials if t.marks or t.outcome), key=Trial.standing)
         if len(scored) < len(self._space.dimensions) + 2:
             return None
-        ranks = {trial.key: rank / len(scored) for rank, trial in enumerate(scored)}
-        self._oracle.trials.clear()
-        for trial in trials:
-            values = self._declared.copy()
-            values.values = dict(trial.point)
-            told = keras_tuner.engine.trial.Trial(values, trial.key, status="COMPLETED")
-            told.score = ranks.get(trial.key, 0.5)  # so that parallel proposals keep apart
-            self._oracle.trials[trial.key] = told
+        ranks = {trial: rank / len(scored) for rank, trial in enumerate(scored)}
+        tried = [trial.point for trial in trials]
+        if not (points := [p for p in (sample() for _ in range(_CANDIDATES)) if p not in tried]):
+            return None
+        # The cost of a fit is cubic. A trial under way counts as middling, so that workers spread.
+        known = list(dict.fromkeys([*scored[:_MODELLED], *trials[-_MODELLED:]]))
         with warnings.catch_warnings(action="ignore"):
-            return _read(self._space, self._oracle.populate_space("next")["values"])
+            self.gpr.fit(self._embed([t.point for t in known]), [ranks.get(t, 0.5) for t in known])
+            mean, deviation = self.gpr.predict(self._embed(points), return_std=True)
+        return points[np.argmin(mean - self.beta * deviation)]

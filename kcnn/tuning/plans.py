@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from kcnn.errors import RecipeError
 from kcnn.tuning import halving
@@ -17,6 +18,8 @@ _MOST_FAILED = 20  # with not one that worked
 
 
 class Batch:
+    keep = 0  # how many of the best trials keep their last checkpoint
+
     def __init__(self, trials: Iterable[Trial] = ()) -> None:
         self.trials = list(trials)
 
@@ -26,6 +29,10 @@ class Batch:
 
     def review(self, trial: Trial) -> list[Trial]:
         """Hears that a trial has reported, and returns any others that it has therefore stopped."""
+        return []
+
+    def release(self) -> list[Trial]:
+        """The finished trials whose checkpoints were kept, and can no longer matter."""
         return []
 
     def seconds_left(self) -> float:
@@ -41,10 +48,12 @@ class Search(Batch):
         trials: int | None,
         *,
         group: str = "",
-        reserve: Callable[[float], float] = lambda full_seconds: 0.0,
+        keep: int = 0,
+        reserve: Callable[[], float] = lambda: 0.0,
     ) -> None:
-        """`reserve` is the time to leave unspent, given how long one whole training takes."""
+        """`reserve` gives the seconds to leave for what follows the trials."""
         super().__init__()
+        self.keep = keep
         self.space = space
         self.skipped: list[tuple[Point, str]] = []
         self._journal = journal
@@ -58,7 +67,7 @@ class Search(Batch):
         )
         self._seen: set[str] = set()
         self._rejected = 0
-        for point in journal.find_points(group):
+        for point in space.own, *journal.find_points(group):
             self._admit(point)
         self._start_proposing()
         # Knowing the scores is worth more than saving a trace; so is having one when time is up.
@@ -75,10 +84,11 @@ class Search(Batch):
         try:
             recipe = self.space.apply(point)
             rungs = halving.place_rungs(recipe.training.epochs, self._rungs)
-            trial = self._journal.make_trial("trial", recipe, self.space.recipe, rungs)
+            self._journal.check_comparable("validation", recipe, self.space.recipe)
         except RecipeError as error:
             self.skipped.append((point, str(error)))
             return
+        trial = self._journal.make_trial("trial", recipe, rungs)
         if trial.key not in self._seen:  # two points can spell the same recipe
             self._seen.add(trial.key)
             trial.group, trial.point = self._group, point
@@ -89,16 +99,17 @@ class Search(Batch):
     @property
     def full_seconds(self) -> float:
         """How long one whole training takes, going by the trials so far."""
-        begun = [trial for trial in self.trials if trial.epochs]
+        begun = [
+            trial for trial in self.trials if trial.epochs and trial.outcome in ("", "finished")
+        ]
         furthest = max((len(trial.marks) for trial in begun), default=0)
-        begun = [trial for trial in begun if len(trial.marks) == furthest]
-        whole = [t.seconds * (1 if t.outcome else t.rungs[-1] / t.epochs) for t in begun]
+        whole = [trial.full_seconds for trial in begun if len(trial.marks) == furthest]
         return sum(whole) / len(whole) if whole else 0.0
 
     def seconds_left(self) -> float:
         if self._clock.limit == math.inf or not any(t.standing()[0] <= 0 for t in self.trials):
             return math.inf  # a search ends with at least one score
-        return self._clock.left - self._reserve(self.full_seconds)
+        return self._clock.left - self._reserve()
 
     def _wants_more(self) -> bool:
         failed = sum(trial.outcome in ("failed", "diverged") for trial in self.trials)
@@ -120,19 +131,18 @@ class Search(Batch):
                 self._admit(point)
 
     def offer(self) -> list[Trial]:
-        if self.seconds_left() <= 0:
+        if (seconds := self.seconds_left()) <= 0:
             return []
+        promotable = partial(halving.find_promotable, self.trials, self._rungs, seconds=seconds)
         waiting = super().offer()
         if self._wants_more():
             if not self._eager:
                 self._draw(_LOOKAHEAD - len(waiting))
             elif not waiting:
-                if best := halving.find_promotable(self.trials, self._rungs, more_coming=True):
+                if best := promotable(more_coming=True):
                     return best
                 self._draw(1)
-        return super().offer() or halving.find_promotable(
-            self.trials, self._rungs, more_coming=False
-        )
+        return super().offer() or promotable(more_coming=False)
 
     def review(self, trial: Trial) -> list[Trial]:
         self._rejected = self._rejected + 1 if trial.outcome == "rejected" else 0
@@ -145,11 +155,18 @@ class Search(Batch):
         if self._wants_more():  # by time alone, the lower half is out of reach of the best third
             total = int(self._most) if self._most < math.inf else total * 3 // 2 + 9
         hopeless = halving.find_hopeless(self.trials, self._rungs, total)
-        if self.seconds_left() > 0 and not (self.offer() or any(t.busy for t in self.trials)):
+        if self._clock.limit == math.inf and not (any(t.busy for t in self.trials) or self.offer()):
             hopeless = [each for each in self.trials if each.is_paused]
         for each in hopeless:
             each.outcome = "stopped"
+        trial.kept = trial.outcome == "finished" and trial in self.leaders(self.keep)
         return hopeless
+
+    def release(self) -> list[Trial]:
+        kept = sorted((trial for trial in self.trials if trial.kept), key=Trial.standing)
+        for trial in kept[self.keep :]:
+            trial.kept = False
+        return kept[self.keep :]
 
     def leaders(self, count: int) -> list[Trial]:
         """The best of those that came furthest."""

@@ -13,6 +13,7 @@ from kcnn import runs
 from kcnn.console import Result, note
 from kcnn.runs import Run, Store
 from kcnn.runs.sheets import draw_table, show_cell
+from kcnn.tuning.trial import NUMBER_TAG
 
 SUMMARY_FILE = "search.json"
 RECIPE_FILE = "best_recipe.py"
@@ -26,7 +27,10 @@ class SearchResult(Result):
         self._summary = self.run.json(SUMMARY_FILE)
         self._children = {run.id: run for run in store.children(run_id)}
         self.objective: str = self._summary["objective"]
-        self.trials = [r for r in self._children.values() if r.tags.get(runs.ROLE_TAG) == "trial"]
+        trials = (run for run in self._children.values() if run.tags.get(runs.ROLE_TAG) == "trial")
+        # A server that restarts in the middle of a request may have made a trial's run twice.
+        by_number = {int(run.tags[NUMBER_TAG]): run for run in trials}
+        self.trials = [by_number[number] for number in sorted(by_number)]
         self.best = self._children[self.run.tags[runs.FINAL_TAG]]  # the winner's final training
         self.recipe_file: Path | None = None
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from kcnn.runtime import prepare
 from kcnn.tuning.budget import Budget, Clock, Limits, Machines, Strategy, Tuner
 from kcnn.tuning.search_result import SearchResult
-from kcnn.tuning.session import open_journal, read_dimensions, refuse_overlap
+from kcnn.tuning.session import choose_objective, open_journal, resolve_space
 from kcnn.tuning.workers import open_workers
 
 
@@ -18,6 +17,7 @@ def search(
     data: Any = None,
     vary: Mapping[str, Any] | None = None,
     tuner: Tuner = "hyperband",
+    objective: str | None = None,
     trials: int | None = None,
     minutes: float | None = None,
     stop_early: bool = False,
@@ -39,17 +39,14 @@ def search(
     limits = Limits(max_parameters=max_parameters, max_latency_ms=max_latency_ms)
     machines = Machines(workers=workers, scheduler=scheduler)
     with open_workers(machines.workers, machines.scheduler) as pool:
-        prepare()
-        from kcnn.experiment import resolve
+        recipe, dataset, dimensions = resolve_space(target, overrides, data, vary)
         from kcnn.tuning.stages import Stages
 
-        dimensions = read_dimensions(vary)
-        refuse_overlap(dimensions, overrides)
-        recipe, dataset = resolve(target, overrides, data)
-        recipe = recipe.override({"space": dimensions}) if dimensions else recipe
+        recipe = recipe.override({"space": dimensions})
         settings = strategy.flatten() | limits.flatten()
+        settings["objective"] = choose_objective(objective, dataset)
         with open_journal("search", recipe, dataset, settings, clock, fresh=fresh) as journal:
             run_id = Stages(journal, pool, recipe, strategy, budget, limits).run()
     result = SearchResult(journal.store, run_id)
-    result.save_recipe(Path("mlruns", "recipes", f"{result.run.name}.py"))
+    result.save_recipe(Path("mlruns", "recipes", f"{Path(result.run.name).name}.py"))
     return result

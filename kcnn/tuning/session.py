@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from kcnn.config import Choice, LogRange, Range, parse_dimension
+from kcnn.config.code import import_named
 from kcnn.console import note
 from kcnn.errors import RecipeError
 from kcnn.runs import Store
+from kcnn.runtime import prepare
 from kcnn.tuning.budget import Clock
 from kcnn.tuning.space import Dimension
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from kcnn.tuning.journal import Journal
 
 
-def read_dimensions(vary: Mapping[str, Any] | None) -> dict[str, Dimension]:
+def _read_dimensions(vary: Mapping[str, Any] | None) -> dict[str, Dimension]:
     """Each entry is a dimension, a list of values, or text as typed after `--vary key=`."""
     dimensions = {}
     for path, given in (vary or {}).items():
@@ -32,9 +34,43 @@ def read_dimensions(vary: Mapping[str, Any] | None) -> dict[str, Dimension]:
     return dimensions
 
 
-def refuse_overlap(dimensions: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> None:
-    if both := sorted(dimensions.keys() & (overrides or {}).keys()):
+def resolve_space(
+    target: Any, overrides: Mapping[str, Any] | None, data: Any, vary: Mapping[str, Any] | None
+) -> tuple["Recipe", "Dataset", dict[str, Dimension]]:
+    """The recipe, its data, and what is to vary: `vary`, or else the recipe's own space."""
+    prepare()
+    from kcnn.experiment import resolve
+
+    dimensions = _read_dimensions(vary)
+    given = overrides if isinstance(overrides, Mapping) else {}  # `resolve` refuses anything else
+    if both := sorted(dimensions.keys() & given.keys()):
         raise RecipeError(f"{both[0]} is both set and varied. Leave out one of the two.")
+    # Choosing an architecture resets its options, so those that were set go with each choice.
+    fixed = {path: value for path, value in given.items() if path.startswith("model.")}
+    if fixed and "model" in dimensions:
+        overrides = {path: value for path, value in given.items() if path not in fixed}
+    recipe, dataset = resolve(target, overrides, data)
+    for sentence in dataset.notes:
+        note(sentence)
+    dimensions = dimensions or dict(recipe.space)
+    if "model" in dimensions:
+        dimensions |= {path: Choice(import_named(value)) for path, value in fixed.items()}
+    return recipe, dataset, dimensions
+
+
+def choose_objective(given: str | None, dataset: "Dataset") -> str:
+    from kcnn.experiment import objective_of
+    from kcnn.training.metrics import Baselines
+
+    if given is None:
+        return objective_of(dataset)
+    scores = Baselines.of(dataset).score(dataset.validation or dataset.train, "val")
+    known = {name.partition("_")[2] for name in scores}
+    if (objective := f"val_{given.removeprefix('val_')}") not in known:
+        raise RecipeError(
+            f"The objective is a validation score: {', '.join(sorted(known))}; got {given!r}."
+        )
+    return objective
 
 
 @contextmanager
@@ -60,4 +96,8 @@ def open_journal(
                 f"Going on from the {role} {journal.previous.name}, which has "
                 f"{len(journal.run_ids)} runs. --fresh starts a new one."
             )
-        yield journal
+        try:
+            yield journal
+        except KeyboardInterrupt:
+            note("Stopped. The same command goes on from here.")
+            raise

@@ -9,19 +9,21 @@ from statistics import fmean
 from kcnn import runs
 from kcnn.config import Choice
 from kcnn.console import note
-from kcnn.errors import RecipeError
+from kcnn.errors import RecipeError, StoreError
 from kcnn.experiment import Recipe, train_recipe
+from kcnn.training import checkpoints
 from kcnn.tuning.budget import CONFIRMATION_SEEDS, DEFAULT_TRIALS, Budget, Limits, Strategy
 from kcnn.tuning.coordinator import Coordinator
-from kcnn.tuning.journal import KEY_TAG, Journal
+from kcnn.tuning.journal import CHECKPOINT, Journal
 from kcnn.tuning.plans import Batch, Search
 from kcnn.tuning.search_result import RECIPE_FILE, SUMMARY_FILE
 from kcnn.tuning.space import SearchSpace
-from kcnn.tuning.trial import Trial, choose_seeds
+from kcnn.tuning.trial import KEY_TAG, Trial, choose_seeds
 from kcnn.tuning.winner import write_recipe
 from kcnn.tuning.workers import Workers
 
 BUDGET_TAG = "kcnn.budget"  # on a finished search
+_SCORING_SECONDS = 4.0  # to score the winner and save it, roughly
 
 
 class Stages:
@@ -50,7 +52,11 @@ class Stages:
         if not (budget.trials or budget.minutes or strategy.tuner == "grid"):
             widest = (len(d.values) for d in space.dimensions.values() if isinstance(d, Choice))
             self._most = max(DEFAULT_TRIALS, 2 * max(widest, default=0))
-        self._search = Search(journal, space, strategy, self._most, reserve=self._reserve)
+        # The winning trial's training is the final one, unless callbacks expect to see it all.
+        keep = 0 if recipe.training.callbacks else max(1, budget.confirm)
+        self._search = Search(
+            journal, space, strategy, self._most, keep=keep, reserve=self._reserve
+        )
 
     def run(self) -> str:
         """Returns the id of the search's run."""
@@ -71,6 +77,8 @@ class Stages:
         with self._timing("final"):
             final = self._train(winner)
         self._summarise(winner, repeats, final)
+        self._search.keep = 0
+        self._journal.discard_checkpoints(self._search.release())
         self._journal.parent.set_tags({runs.FINAL_TAG: final.id, BUDGET_TAG: budget})
         return self._journal.parent.id
 
@@ -80,29 +88,29 @@ class Stages:
         yield
         self._seconds[stage] = time.monotonic() - start
 
-    def _time_confirmation(self, full_seconds: float) -> float:
+    def _time_confirmation(self) -> float:
         """Zero if it would take more than a third of the time budget, and so is left out."""
         trainings = self._budget.confirm * CONFIRMATION_SEEDS if self._budget.confirm > 1 else 0
-        seconds = math.ceil(trainings / max(1, self._coordinator.count_workers())) * full_seconds
+        rounds = math.ceil(trainings / max(1, self._coordinator.count_workers()))
+        seconds = rounds * self._search.full_seconds
         return seconds if seconds < self._journal.clock.limit / 3 else 0.0
 
-    def _reserve(self, full_seconds: float) -> float:
-        needed = self._time_confirmation(full_seconds) + full_seconds
-        return min(needed, self._journal.clock.limit / 2)
+    def _reserve(self) -> float:
+        (leader,) = self._search.leaders(1)
+        final = leader.seconds_to_go if self._search.keep else leader.full_seconds
+        return self._time_confirmation() + final + _SCORING_SECONDS
 
     def _confirm(self, leaders: list[Trial]) -> tuple[Trial, dict[Trial, list[Trial]]]:
         """The best of many trials was also the luckiest. Seeds that it has not met decide."""
         if len(leaders) < 2:
             return leaders[0], {}
-        if not self._time_confirmation(self._search.full_seconds):
+        if not self._time_confirmation():
             note("The time budget leaves no room to confirm the best trials on fresh seeds.")
             return leaders[0], {}
         note(f"Confirming the best {len(leaders)} on {CONFIRMATION_SEEDS} fresh seeds each.")
         repeats = {
             leader: [
-                self._journal.make_trial(
-                    "confirmation", leader.recipe.override({"seed": seed}), self._recipe
-                )
+                self._journal.make_trial("confirmation", leader.recipe.override({"seed": seed}))
                 for seed in choose_seeds(self._recipe, CONFIRMATION_SEEDS)
             ]
             for leader in leaders
@@ -119,18 +127,31 @@ class Stages:
     def _train(self, winner: Trial) -> runs.Run:
         """A winner that an extension did not unseat is neither trained nor tested again."""
         store, parent = self._journal.store, self._journal.parent
-        tags = {runs.ROLE_TAG: "final", KEY_TAG: winner.key}
-        for run in store.runs(tags=tags):
-            if run.parent == parent.id and run.status == "FINISHED":
+        finals = [
+            run for run in store.runs(tags={runs.ROLE_TAG: "final"}) if run.parent == parent.id
+        ]
+        for run in finals:
+            store.amend(run).remove_file(CHECKPOINT)  # of one that was interrupted
+            if run.tags[KEY_TAG] == winner.key and run.status == "FINISHED":
                 return run
-        note("Training the winner.")
+        checkpoint = self._journal.read_checkpoint(winner) if self._search.keep else None
+        try:
+            checkpoints.unpack(checkpoint or b"")
+        except StoreError:  # gone with an earlier command's end, or damaged
+            checkpoint = None
+        note("Scoring the winner." if checkpoint and winner.outcome else "Training the winner.")
         trained = train_recipe(
             winner.recipe,
             winner.dataset,
             parent=parent.id,
             experiment=parent.experiment,
-            name=f"{parent.name}-final",
-            tags=tags,
+            name=f"{parent.name}-final" + (f"-{len(finals) + 1}" if finals else ""),
+            tags={
+                runs.ROLE_TAG: "final",
+                runs.OBJECTIVE_TAG: winner.objective,
+                KEY_TAG: winner.key,
+            },
+            checkpoint=checkpoint,
         )
         return store.find(trained.run_id)
 

@@ -57,7 +57,9 @@ class Estimate:
             return 0.5 ** self.parts[0][1]
         if self.margin(_TINY) < abs(self.mean):
             return _TINY
-        return scipy.optimize.brentq(lambda p: self.margin(p) - abs(self.mean), _TINY, 1, xtol=_TINY)
+        return scipy.optimize.brentq(
+            lambda p: self.margin(p) - abs(self.mean), _TINY, 1, xtol=_TINY
+        )
 
 
 @dataclass(frozen=True)

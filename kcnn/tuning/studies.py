@@ -3,11 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kcnn.config import Choice
-from kcnn.errors import RecipeError
-from kcnn.runtime import prepare
 from kcnn.tuning.budget import Clock, Design, Machines
-from kcnn.tuning.session import open_journal, read_dimensions, refuse_overlap
+from kcnn.tuning.session import choose_objective, open_journal, resolve_space
 from kcnn.tuning.study_result import StudyResult
 from kcnn.tuning.workers import open_workers
 
@@ -16,8 +13,9 @@ def study(
     target: Any,
     overrides: Mapping[str, Any] | None = None,
     *,
-    vary: Mapping[str, Any],
+    vary: Mapping[str, Any] | None = None,
     data: Any = None,
+    objective: str | None = None,
     seeds: int | None = None,
     tune: int = 4,
     folds: int | None = None,
@@ -28,6 +26,7 @@ def study(
 ) -> StudyResult:
     """Tunes each combination of the values in `vary` alike, then scores it on held-out data.
 
+    Without `vary`, the options are the choices in the recipe's own space.
     Each option gets `tune` trials, then `seeds` trainings (5, or 1 on each of the `folds`).
     `alpha` bounds the chance that any two equal options are called different.
     """
@@ -37,20 +36,17 @@ def study(
     )
     machines = Machines(workers=workers, scheduler=scheduler)
     with open_workers(machines.workers, machines.scheduler) as pool:
-        prepare()
-        from kcnn.experiment import resolve
-        from kcnn.tuning.arms import Arms, plan_study
+        recipe, dataset, dimensions = resolve_space(target, overrides, data, vary)
+        from kcnn.tuning.arms import Arms, choose_options, plan_study
 
-        dimensions = read_dimensions(vary)
-        refuse_overlap(dimensions, overrides)
-        if not dimensions or not all(isinstance(each, Choice) for each in dimensions.values()):
-            raise RecipeError(
-                "A study compares listed values, as in --vary model.pooling=max,mixed."
-            )
-        recipe, dataset = plan_study(
-            *resolve(target, overrides, data), dimensions, overrides, design
-        )
-        settings = {"vary": list(dimensions), "tune": design.tune, "folds": design.folds}
+        dimensions = choose_options(dimensions, asked=bool(vary))
+        recipe, dataset = plan_study(recipe, dataset, dimensions, overrides, design)
+        settings: dict[str, Any] = {
+            "vary": list(dimensions),
+            "tune": design.tune,
+            "folds": design.folds,
+        }
+        settings["objective"] = choose_objective(objective, dataset)
         with open_journal("study", recipe, dataset, settings, Clock(), fresh=fresh) as journal:
             result = Arms(journal, pool, recipe, list(dimensions), design).run()
     return result

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 
 Mark = list[float]  # a score and its tie-breaker, both lower when better
 
+KEY_TAG = "kcnn.key"  # its role, recipe and data, hashed
+NUMBER_TAG = "kcnn.number"
+
 # What a later command needs to go on with a trial.
-STORED = ("group", "point", "level", "epochs", "marks", "outcome", "seconds", "blocks")
+STORED = ("group", "point", "level", "epochs", "marks", "outcome", "seconds", "blocks", "kept")
 
 
 @dataclass(eq=False)
@@ -27,6 +30,7 @@ class Trial:
     dataset: "Dataset"
     objective: str
     rungs: list[int]  # the epochs at which it is ranked; the last is its whole training
+    number: int = 0  # among those of its role, in the order proposed, from 1
     group: str = ""  # which of a study's searches it belongs to
     point: Point = field(default_factory=dict)
     level: int = 0  # the rung that it may train up to
@@ -35,6 +39,7 @@ class Trial:
     outcome: str = ""  # finished, stopped, diverged, failed or rejected; empty while open
     seconds: float = 0.0
     blocks: list[float] = field(default_factory=list)  # its scores on parts of the test split
+    kept: bool = False  # its last checkpoint, because it may be the winner
     metrics: dict[str, float] = field(default_factory=dict)
     reason: str = ""
     busy: bool = False
@@ -51,6 +56,17 @@ class Trial:
     @property
     def is_waiting(self) -> bool:
         return not (self.outcome or self.busy or self.is_paused)
+
+    @property
+    def full_seconds(self) -> float:
+        """How long its whole training takes, going by its epochs so far."""
+        return self.seconds * (
+            self.rungs[-1] / self.epochs if self.epochs and not self.outcome else 1
+        )
+
+    @property
+    def seconds_to_go(self) -> float:
+        return self.full_seconds - self.seconds
 
     def standing(self) -> tuple[float, ...]:
         """Lower is better. Scores after different numbers of epochs are never compared."""

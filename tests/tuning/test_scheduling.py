@@ -177,6 +177,7 @@ def test_any_change_starts_another_search(use_workers):
         {"overrides": {"training.epochs": 2}},
         {"max_parameters": 10_000},
         {"tuner": "random"},
+        {"objective": "val_loss"},
     ]
     found = {kcnn.search(recipe, trials=1, **change).run_id for change in changes}
     assert len(found) == len(changes)
@@ -208,10 +209,16 @@ def test_a_time_budget_covers_confirmation_and_final_training(use_workers, monke
     monkeypatch.setattr(Clock, "spent", property(simulated))
     recipe = make_recipe(RATES, epochs=3)
     first = kcnn.search(recipe, minutes=1)
-    assert 45 < simulated(None) + 3 <= 60
+    assert 45 < simulated(None) <= 60
     assert first.as_dict()["confirmations"]
     assert len(kcnn.search(recipe, minutes=1.5).trials) > len(first.trials)
-    assert simulated(None) + 3 <= 90
+    assert simulated(None) <= 90
+
+
+def test_a_budget_too_short_for_one_training_still_gives_a_trained_model(use_workers):
+    use_workers(peak_at(0.2))
+    result = kcnn.search(make_recipe(RATES), minutes=1e-6)
+    assert rates_of(result.trials) == [0.01] and len(result.best.history()) == 4
 
 
 @pytest.mark.parametrize(
@@ -220,6 +227,7 @@ def test_a_time_budget_covers_confirmation_and_final_training(use_workers, monke
         ({"trials": 0}, "trials"),
         ({"minutes": -1}, "minutes"),
         ({"workers": 0}, "workers"),
+        ({"objective": "test_accuracy"}, "val_auc"),
         ({"tuner": "annealing"}, "hyperband"),
         ({"vary": {RATE: 0.1}}, "a list of values"),
         ({"vary": {RATE: Range(0.1, 0.2)}, "overrides": {RATE: 0.1}}, "both set and varied"),

@@ -23,11 +23,38 @@ def test_a_trial_paused_after_each_epoch_equals_a_plain_training(use_workers, st
     use_workers()
     result = kcnn.search(make_recipe({RATE: Choice(0.01, 0.03, 1e30)}), confirm=0)
     winner = store.find(result.as_dict()["best"]["trial"])
-    for epoch in 1, 2, 3:
-        assert winner.history()[epoch]["loss"] == result.best.history()[epoch]["loss"]
-    assert winner.metrics["val_loss"] == result.best.metrics["val_loss"]
+    plain = store.find(kcnn.train(make_recipe(**{RATE: winner.params[RATE]})).run_id)
+    for run in winner, result.best:
+        assert [run.history()[n]["loss"] for n in (1, 2, 3)] == [
+            plain.history()[n]["loss"] for n in (1, 2, 3)
+        ]
+        assert run.metrics["val_loss"] == plain.metrics["val_loss"]
     assert [run.outcome for run in result.trials if run.params[RATE] > 1] == ["diverged"]
     assert kcnn.load_model(result.run_id)(make_arrays()[0]).shape == (120, 3)
+
+
+def test_the_winner_is_not_trained_twice_and_only_leaders_keep_their_weights(
+    use_workers, monkeypatch
+):
+    from kcnn.training import Fit
+
+    epochs, stored, run_epoch = [], [], Fit._run_epoch
+
+    def count(fit, *arguments):
+        epochs.append(fit)
+        stored.append(len(list(Path("mlruns").rglob("checkpoint.npz"))))
+        run_epoch(fit, *arguments)
+
+    monkeypatch.setattr(Fit, "_run_epoch", count)
+    use_workers()
+    recipe = make_recipe({RATE: Choice(0.01, 0.02, 0.03, 0.04, 0.05, 0.06)})
+    result = kcnn.search(recipe, tuner="grid", objective="loss", confirm=2)
+    assert len(epochs) == 3 * (6 + 2 * 2) and max(stored) == 2
+    assert not list(Path("mlruns").rglob("checkpoint.npz"))
+    assert result.objective == "val_loss"
+    assert (
+        result.best.metrics["val_loss"] in sorted(r.metrics["val_loss"] for r in result.trials)[:2]
+    )
 
 
 class Forgetful(dict):
@@ -87,8 +114,34 @@ def test_a_recipe_file_keeps_users_layers_callbacks_and_odd_text(tmp_path):
 
 def test_the_front_holds_exactly_the_points_that_nothing_beats():
     points = [tuple(point) for point in np.random.default_rng(0).integers(0, 30, (60, 2)).tolist()]
-    unbeaten = {p for p in points if not any(q != p and q[0] <= p[0] and q[1] <= p[1] for q in points)}
+    unbeaten = {
+        p for p in points if not any(q != p and q[0] <= p[0] and q[1] <= p[1] for q in points)
+    }
     assert [points[index] for index in find_front(points)] == sorted(unbeaten)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:keras_tuner")
+def test_a_users_own_objective_and_hyperbands_budgets_rank_rightly(store):
+    import keras_tuner
+
+    class Scored(keras_tuner.HyperModel):
+        def build(self, hp):
+            hp.Float("x", 0, 1)
+            return keras.Sequential()
+
+        def fit(self, hp, model, epochs, **options):
+            return {"merit": hp["x"] / epochs}
+
+    class Weightless(keras_tuner.Hyperband):
+        def _build_hypermodel(self, hp):
+            return self.hypermodel.build(hp)
+
+    objective = keras_tuner.Objective("merit", "max")
+    kcnn.track(Weightless(Scored(), objective, max_epochs=4, seed=1), "own").search(verbose=0)
+    rows = kcnn.compare("own").as_dict()["rows"]
+    full = [row["metrics"]["merit"] for row in rows if row["params"]["tuner/epochs"] == 4]
+    assert 1 < len(full) < len(rows)
+    assert [row["metrics"]["merit"] for row in rows[: len(full)]] == sorted(full, reverse=True)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:keras_tuner")
@@ -97,7 +150,11 @@ def test_a_users_own_hypermodel_is_logged(store):
 
     class Linear(keras_tuner.HyperModel):
         def build(self, hp):
-            layers = [keras.Input((12, 1)), keras.layers.Flatten(), keras.layers.Dense(3, "softmax")]
+            layers = [
+                keras.Input((12, 1)),
+                keras.layers.Flatten(),
+                keras.layers.Dense(3, "softmax"),
+            ]
             model = keras.Sequential(layers)
             model.compile("sgd", "sparse_categorical_crossentropy", jit_compile=False)
             hp.Choice("fate", ["trains", "breaks"])
@@ -108,7 +165,7 @@ def test_a_users_own_hypermodel_is_logged(store):
                 raise keras_tuner.errors.FailedTrialError("as asked")
             return model.fit(*arguments, **options)
 
-    tuner = kcnn.tuning.track(keras_tuner.GridSearch(Linear(), "val_loss", project_name="own"))
+    tuner = kcnn.track(keras_tuner.GridSearch(Linear(), "val_loss", project_name="own"))
     tuner.search(*make_arrays(), epochs=2, validation_split=0.2, verbose=0)
     parent, trained, broken = store.runs("own")
     assert parent.status == "FINISHED" and trained.parent == broken.parent == parent.id

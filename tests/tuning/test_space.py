@@ -77,7 +77,9 @@ def test_a_conditional_dimension_counts_only_where_it_applies():
 
 def test_seed_0_is_a_seed_and_neighbours_share_nothing():
     def rates(seed):
-        return [each[RATE] for each in draw(make_space({RATE: LogRange(1e-6, 1)}, seed=seed), 9)[1:]]
+        return [
+            each[RATE] for each in draw(make_space({RATE: LogRange(1e-6, 1)}, seed=seed), 9)[1:]
+        ]
 
     assert rates(0) == rates(0)
     assert not set(rates(1)) & set(rates(2))
@@ -96,7 +98,13 @@ def test_a_log_range_is_sampled_by_decade():
         ({"model.poolng": Choice("max")}, "Did you mean 'model.pooling'"),
         ({"model.dropout": Range(2.0, 3.0)}, "less than 1"),
         ({"seed": Range(0, 9)}, "kcnn study"),
-        ({"model.l1": Choice(0, when={"model.l2": 0}), "model.l2": Choice(0, when={"model.l1": 0})}, "loop"),
+        (
+            {
+                "model.l1": Choice(0, when={"model.l2": 0}),
+                "model.l2": Choice(0, when={"model.l1": 0}),
+            },
+            "loop",
+        ),
     ],
 )
 def test_a_mistaken_space_is_refused_before_any_training(dimensions, message):
