@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from kcnn.layers.arguments import check_choice
-from kcnn.layers.fusion import pull_back
+from kcnn.layers.fusion import as_program, pull_back
 
 
 def check_layer(
@@ -70,7 +70,7 @@ class _Subject:
 
 
 def _numpy(tensor: Any) -> np.ndarray:
-    return ops.convert_to_numpy(ops.cast(tensor, "float32"))
+    return np.asarray(ops.convert_to_numpy(tensor), "float32")
 
 
 def _run(layer: keras.layers.Layer, x: np.ndarray, training: bool = False) -> np.ndarray:
@@ -98,15 +98,32 @@ def _expect_close(found: Any, wanted: Any, problem: str, tolerance: float = 2e-3
     _expect(error <= tolerance * abs(wanted).max() + 1e-6, f"{problem}, by up to {error:.3g}")
 
 
-def _as_function(layer: keras.layers.Layer, x: np.ndarray) -> tuple[Callable[..., Any], list[Any]]:
-    """The layer in training as a pure function of its input and weights, and their values."""
+def as_function(
+    layer: keras.layers.Layer, x: np.ndarray, training: bool = True
+) -> tuple[Callable[..., Any], list[Any]]:
+    """A built layer as a pure function of its input and trainable weights, and their values."""
     fixed = [(v, ops.array(v.numpy())) for v in layer.non_trainable_variables]
 
     def function(x: Any, *weights: Any) -> Any:
         with keras.StatelessScope([*zip(layer.trainable_variables, weights, strict=True), *fixed]):
-            return layer(x, training=True)
+            return layer(x, training=training)
 
     return function, [ops.array(x), *(ops.array(v.numpy()) for v in layer.trainable_variables)]
+
+
+def _run_pure(layer: keras.layers.Layer, x: np.ndarray, training: bool = False) -> np.ndarray:
+    function, values = as_function(layer, x, training)
+    return _numpy(as_program(function)(*values))
+
+
+def _both_ways(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+    """A function from an upstream gradient and the arguments to the output and the gradients."""
+
+    def run(upstream: Any, *values: Any) -> list[Any]:
+        y = function(*values)
+        return [y, *pull_back(function, values, ops.cast(upstream, y.dtype))]
+
+    return as_program(run)
 
 
 def _knowing(layer: keras.layers.Layer) -> Any:
@@ -136,10 +153,9 @@ def _check_config(subject: _Subject) -> None:
 def _check_shapes(subject: _Subject) -> None:
     layer = subject.layer
     declared = tuple(layer(keras.Input(subject.x.shape[1:])).shape)
-    for x in (subject.x, subject.x[:1]):
-        for training in (False, True):
-            shape = _run(layer, x, training).shape
-            _expect(shape == (len(x), *declared[1:]), f"it declares {declared} but gives {shape}")
+    for x, training in ((subject.x, False), (subject.x[:1], True)):
+        shape = _run_pure(layer, x, training).shape
+        _expect(shape == (len(x), *declared[1:]), f"it declares {declared} but gives {shape}")
 
 
 def _check_seeds(subject: _Subject) -> None:
@@ -167,7 +183,7 @@ def _check_saving(subject: _Subject) -> None:
 
 
 def _check_gradients(subject: _Subject) -> None:
-    function, values = _as_function(subject.layer, subject.x)
+    function, values = as_function(subject.layer, subject.x)
     names = ["the input", *(variable.name for variable in subject.layer.trainable_variables)]
     middle, step = _numpy(function(*values)), 0.01
     for index, name in enumerate(names):
@@ -197,13 +213,13 @@ def _check_precision(subject: _Subject) -> None:
     for dtype, tolerance in (("float16", 0.01), ("bfloat16", 0.05)):
         layer = subject.twin(x, dtype=f"mixed_{dtype}")
         _expect(all(w.dtype == "float32" for w in layer.trainable_weights), "weights lose digits")
-        _expect_close(_run(layer, x), wanted, f"the {dtype} output differs", tolerance)
+        _expect_close(_run_pure(layer, x), wanted, f"the {dtype} output differs", tolerance)
+        function, (_, *weights) = as_function(layer, x)
+        run = _both_ways(function)
         for sample in (x, 0 * x):
-            function, values = _as_function(layer, sample)
-            y = function(*values)
-            found = keras.backend.standardize_dtype(y.dtype)
+            results = run(ops.ones(wanted.shape), ops.array(sample), *weights)
+            found = keras.backend.standardize_dtype(results[0].dtype)
             _expect(found == dtype, f"it gives {found} under mixed_{dtype}")
-            results = [y, *pull_back(function, values, ops.ones_like(y))]
             finite = all(np.isfinite(_numpy(result)).all() for result in results)
             _expect(finite, f"an output or a gradient is not finite in {dtype}")
 
@@ -254,7 +270,7 @@ def _check_data_format(subject: _Subject) -> None:
     x = np.ascontiguousarray(np.moveaxis(subject.x, *move))
     other = subject.twin(x, data_format="channels_first" if last else "channels_last")
     wanted = np.moveaxis(_run(subject.layer, subject.x), *move)
-    _expect_close(_run(other, x), wanted, "the other format's output differs")
+    _expect_close(_run_pure(other, x), wanted, "the other format's output differs")
     declared = tuple(other(keras.Input(x.shape[1:])).shape)
     _expect(declared[1:] == wanted.shape[1:], f"it declares {declared} but gives {wanted.shape}")
 

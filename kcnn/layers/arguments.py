@@ -4,13 +4,19 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeVar
 
+from kcnn.errors import KcnnError
+
 PerAxis: TypeAlias = int | Sequence[int]
 Number = TypeVar("Number", int, float)
 
 
+class LayerError(KcnnError, ValueError):
+    """A layer's arguments or input are wrong. It is a ValueError, as Keras's own are."""
+
+
 def require(holds: bool, name: str, rule: str, value: object) -> None:
     if not holds:
-        raise ValueError(f"`{name}` must be {rule}. Received: {name}={value!r}")
+        raise LayerError(f"`{name}` must be {rule}. Received: {name}={value!r}")
 
 
 def is_number(value: object) -> bool:

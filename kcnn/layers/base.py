@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from kcnn.layers.arguments import check_choice
+from kcnn.layers.arguments import LayerError, check_choice
 from kcnn.layers.geometry import Shape, Tensor, Window
 
 register = keras.saving.register_keras_serializable(package="kcnn")
@@ -65,7 +65,7 @@ class SpatialLayer(keras.layers.Layer):
         """The output sizes, provided that the window fits."""
         outputs = window.output_sizes(sizes)
         if any(size is not None and size < 1 for size in outputs):
-            raise ValueError(
+            raise LayerError(
                 f"The input of {type(self).__name__} must be at least as large as its window, "
                 f"{window.spans}, under {window.padding!r} padding. Received: sizes {sizes}"
             )
@@ -75,7 +75,7 @@ class SpatialLayer(keras.layers.Layer):
         last = self.data_format == "channels_last"
         channels = shape[-1 if last else 1] if 3 <= len(shape) <= 5 else None
         if channels is None:
-            raise ValueError(
+            raise LayerError(
                 f"The input of {type(self).__name__} must have a batch axis, 1 to 3 spatial axes "
                 f"and a known number of channels. Received: shape {tuple(shape)}"
             )

@@ -19,6 +19,7 @@ from kcnn.layers.geometry import Tensor
 _BACKEND = keras.backend.backend()
 if _BACKEND == "tensorflow":
     import tensorflow as tf
+    from tensorflow.python.eager import record  # No public call says whether a tape is watching.
 elif _BACKEND == "jax":
     import jax
 elif _BACKEND == "torch":
@@ -41,15 +42,22 @@ def plain_ops() -> Iterator[None]:
         _plain.reset(token)
 
 
-def is_large(x: Tensor, work: int = 1) -> bool:
-    """Whether a fast form is allowed and worth its set-up. An unknown size counts as large.
+def is_plain() -> bool:
+    return _plain.get()
+
+
+def holds_many(x: Tensor, work: int = 1) -> bool:
+    """Whether a fast form is worth its set-up. An unknown size counts as large.
 
     `work` is the plain form's cost for each value, as a multiple of max pooling's.
     """
     batch, *sample = x.shape
-    if _plain.get():
-        return False
     return None in sample or (batch or _USUAL_BATCH) * math.prod(sample) * work >= SMALLEST_FUSED
+
+
+def is_large(x: Tensor, work: int = 1) -> bool:
+    """Whether a fast form is both allowed and worth its set-up."""
+    return not is_plain() and holds_many(x, work)
 
 
 def worth_fusing(x: Tensor, work: int = 1) -> bool:
@@ -84,17 +92,27 @@ def with_gradient(
 
     @ops.custom_gradient
     def apply(*inputs: Tensor) -> tuple[Tensor, Callable[..., Any]]:
-        # Unless it is cut off, a tape prepares a backward pass of its own.
-        output, *kept = forward(*map(ops.stop_gradient, inputs))
+        # Unless it is cut off, TensorFlow's tape prepares a backward pass of its own.
+        cut_off = _BACKEND == "tensorflow"
+        output, *kept = forward(*(map(ops.stop_gradient, inputs) if cut_off else inputs))
 
         def gradients(*arguments: Tensor, upstream: Tensor = None) -> Any:
             # PyTorch passes the upstream gradient by name, and the others by position.
             upstream = arguments[0] if upstream is None else upstream
-            return backward(ops.convert_to_tensor(upstream), *kept)
+            # The gradient of this gradient has to flow through what was kept, too.
+            needed = forward(*inputs)[1:] if _is_recorded(inputs) else kept
+            return backward(ops.convert_to_tensor(upstream), *needed)
 
         return output, gradients
 
     return apply(*map(ops.convert_to_tensor, tensors))
+
+
+def _is_recorded(tensors: Sequence[Tensor]) -> bool:
+    """Whether what is now computed from these goes on a tape. JAX keeps none."""
+    if _BACKEND == "torch":
+        return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    return _BACKEND == "tensorflow" and record.should_record_backprop(list(tensors))
 
 
 def pull_back(
@@ -104,18 +122,28 @@ def pull_back(
     if _BACKEND == "jax":
         return list(jax.vjp(function, *inputs)[1](upstream))
     if _BACKEND == "torch":
+        again = _is_recorded([*inputs, upstream])
         with torch.enable_grad():
-            leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-            return list(torch.autograd.grad(function(*leaves), leaves, upstream))
+            leaves = [
+                t if again and t.requires_grad else t.detach().requires_grad_() for t in inputs
+            ]
+            return list(
+                torch.autograd.grad(function(*leaves), leaves, upstream, create_graph=again)
+            )
     with tf.GradientTape() as tape:
         tape.watch(list(inputs))
         output = function(*inputs)
     return list(map(tf.convert_to_tensor, tape.gradient(output, list(inputs), upstream)))
 
 
+def as_program(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a pure function that runs only a few times: JAX would compile each operation apart."""
+    return jax.jit(function) if _BACKEND == "jax" else function
+
+
 def after(earlier: Tensor | None, x: Tensor) -> Tensor:
-    """x, once `earlier` is computed. A graph otherwise starts all steps, and their memory, at once."""
-    if earlier is None or _BACKEND != "tensorflow":
+    """x, once `earlier` is computed. A graph otherwise starts all steps at once, memory and all."""
+    if earlier is None or _BACKEND != "tensorflow" or is_plain():
         return x
     with tf.control_dependencies([earlier]):
         return tf.identity(x)

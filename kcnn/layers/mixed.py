@@ -7,13 +7,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from kcnn.layers import unrolled, windows
-from kcnn.layers.arguments import PerAxis, check_choice, check_fraction
+from kcnn.layers import fusion, unrolled, windows
+from kcnn.layers.arguments import PerAxis, check_choice, check_fraction, require
 from kcnn.layers.base import register
 from kcnn.layers.geometry import Shape, Tensor
 from kcnn.layers.pooling import WindowPooling
 
 MODES = ("fixed", "learned", "gated", "random")
+_WINNER_BITS = 2 ** unrolled.MOST_CELLS.bit_length() - 1
 
 
 @register
@@ -26,7 +27,7 @@ class MixedPooling(WindowPooling):
             starting at `mix`. "gated": the sigmoid of a learned mask's dot product with the
             window. "random": in training, 1 with probability `mix` and otherwise 0, for each
             sample and channel; `mix` at inference.
-        mix: The maximum's share, from 0 to 1. A gate has no use for it, and starts at one half.
+        mix: The maximum's share, from 0 to 1. A gate always starts at one half.
         seed: Seeds the "random" mode.
     """
 
@@ -43,6 +44,8 @@ class MixedPooling(WindowPooling):
         super().__init__(pool_size, strides, padding, **kwargs)
         self.mode = check_choice("mode", mode, MODES)
         self.mix = check_fraction("mix", mix)
+        rule = "0.5 in the 'gated' mode, where the gate sets the share"
+        require(self.mode != "gated" or mix == 0.5, "mix", rule, mix)
         self.seed = seed
         if self.mode == "random":
             self.seed_generator = keras.random.SeedGenerator(seed)
@@ -76,7 +79,8 @@ class MixedPooling(WindowPooling):
             share = ops.sigmoid(windows.weighted_total(window, wide, self.gate))
         else:
             share = self._share(x, training)
-        average = windows.total(window, wide) / windows.real_cells(window, windows.spatial_sizes(x))
+        cells = windows.real_cells(window, windows.spatial_sizes(x), windows.wide_dtype(x))
+        average = windows.total(window, wide) / cells
         return ops.cast(_blend(share, windows.maximum(window, wide), average), x.dtype)
 
     def _share(self, x: Tensor, training: bool) -> Tensor:
@@ -110,25 +114,44 @@ def _measure(grid: unrolled.Grid, cells: list[Tensor]) -> tuple[Tensor, Tensor, 
     return largest, sum(cells) / grid.real_cells, winner
 
 
+def _pack(gap: Tensor, winner: Tensor) -> Tensor:
+    """The gap, with the winner in its last bits. XLA reads the input once for each result.
+
+    Only the mixing weights' gradient uses the gap, and it changes by four parts in a million.
+    """
+
+    def forward(gap: Tensor) -> tuple[Tensor]:
+        bits = _bits(gap)
+        packed = ops.bitwise_or(ops.bitwise_and(bits, ~_WINNER_BITS), ops.cast(winner, bits.dtype))
+        return (ops.view(packed, gap.dtype),)
+
+    return fusion.with_gradient(forward, lambda upstream: (upstream,), gap)
+
+
+def _bits(values: Tensor) -> Tensor:
+    return ops.view(values, windows.wide_dtype(values).replace("float", "int"))
+
+
+def _winner_in(packed: Tensor) -> Tensor:
+    return ops.bitwise_and(_bits(ops.stop_gradient(packed)), _WINNER_BITS)
+
+
 def _mixed(options: tuple[unrolled.Grid, bool], x: Tensor, share: Tensor) -> tuple[Tensor, ...]:
     grid, learned = options
     largest, average, winner = _measure(grid, grid.cells(x))
     y = ops.cast(_blend(share, largest, average), x.dtype)
-    return y, share, winner, largest - average if learned else share
+    return y, _pack(largest - average, winner) if learned else ops.cast(winner, "int8"), share
 
 
 def _mixed_gradients(
-    options: tuple[unrolled.Grid, bool],
-    upstream: Tensor,
-    share: Tensor,
-    winner: Tensor,
-    gap: Tensor,
+    options: tuple[unrolled.Grid, bool], upstream: Tensor, kept: Tensor, share: Tensor
 ) -> tuple[Tensor, Tensor]:
     grid, learned = options
     wide = windows.widen(upstream)
+    winner = _winner_in(kept) if learned else kept
     to_x = grid.spread(_to_cell, winner, wide * share, wide * (1 - share) / grid.real_cells)
     others = tuple(range(grid.window.rank + 1))
-    to_share = ops.sum(wide * gap, others) if learned else ops.zeros_like(share)
+    to_share = ops.sum(wide * kept, others) if learned else ops.zeros_like(share)
     return ops.cast(to_x, upstream.dtype), to_share
 
 
@@ -142,7 +165,7 @@ def _gated(grid: unrolled.Grid, x: Tensor, gate: Tensor) -> tuple[Tensor, ...]:
     weights = ops.unstack(ops.cast(gate, largest.dtype))
     share = ops.sigmoid(sum(map(operator.mul, weights, cells)))
     y = ops.cast(_blend(share, largest, average), x.dtype)
-    return y, x, gate, share, winner, largest - average
+    return y, x, gate, share, _pack(largest - average, winner)
 
 
 def _gated_gradients(
@@ -151,7 +174,6 @@ def _gated_gradients(
     x: Tensor,
     gate: Tensor,
     share: Tensor,
-    winner: Tensor,
     gap: Tensor,
 ) -> tuple[Tensor, Tensor]:
     wide = windows.widen(upstream)
@@ -161,6 +183,6 @@ def _gated_gradients(
         return _to_cell(cell, *others) + to_score * ops.cast(ops.take(gate, cell), wide.dtype)
 
     to_each = wide * (1 - share) / grid.real_cells
-    to_x = grid.spread(to_cell, to_score, winner, wide * share, to_each)
+    to_x = grid.spread(to_cell, to_score, _winner_in(gap), wide * share, to_each)
     to_gate = ops.stack([ops.sum(to_score * cell) for cell in grid.cells(x)])
     return ops.cast(to_x, x.dtype), ops.cast(to_gate, gate.dtype)

@@ -65,7 +65,7 @@ class MaxPooling(WindowPooling):
 
 def _maximum(grid: unrolled.Grid, x: Tensor) -> tuple[Tensor, Tensor]:
     largest, winner = grid.first_maximum(grid.cells(x))
-    return ops.cast(largest, x.dtype), winner
+    return ops.cast(largest, x.dtype), ops.cast(winner, "int8")
 
 
 def gradient_to_winner(grid: unrolled.Grid, upstream: Tensor, winner: Tensor) -> tuple[Tensor]:
@@ -96,7 +96,7 @@ class LinearPooling(WindowPooling):
         else:
             y = windows.weighted_total(window, windows.widen(x), ops.array(weights))
         if self.normalised:
-            y = y / windows.coverage(window, windows.spatial_sizes(x), taps)
+            y = y / windows.coverage(window, windows.spatial_sizes(x), taps, windows.wide_dtype(x))
         return ops.cast(y, x.dtype)
 
 
@@ -107,7 +107,7 @@ def _outer(taps: Taps) -> np.ndarray:
 def _weighted(options: tuple[unrolled.Grid, Taps, bool], x: Tensor) -> tuple[Tensor]:
     grid, taps, normalised = options
     y = sum(float(w) * cell for w, cell in zip(_outer(taps).flat, grid.cells(x), strict=True))
-    covered = windows.coverage(grid.window, grid.sizes, taps) if normalised else 1
+    covered = windows.coverage(grid.window, grid.sizes, taps, grid.dtype) if normalised else 1
     return (ops.cast(y / covered, x.dtype),)
 
 
@@ -115,7 +115,7 @@ def _weighted_gradient(
     options: tuple[unrolled.Grid, Taps, bool], upstream: Tensor
 ) -> tuple[Tensor]:
     grid, taps, normalised = options
-    covered = windows.coverage(grid.window, grid.sizes, taps) if normalised else 1
+    covered = windows.coverage(grid.window, grid.sizes, taps, grid.dtype) if normalised else 1
     weights = _outer(taps).ravel()
     spread = grid.spread(
         lambda cell, part: part * ops.array(weights[cell], part.dtype),

@@ -13,7 +13,7 @@ from keras import ops
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from kcnn.layers.arguments import is_number, require
+from kcnn.layers.arguments import LayerError, is_number, require
 from kcnn.layers.base import register
 from kcnn.layers.geometry import Tensor
 
@@ -200,7 +200,7 @@ class Whitening(Prior):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> GivenKernel:
         if config["values"] is None:
-            raise ValueError(
+            raise LayerError(
                 "A layer that starts from Whitening must be built before it is saved or copied, "
                 "since its config leaves the samples out. Received: the config of an unbuilt one"
             )

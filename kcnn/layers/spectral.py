@@ -7,11 +7,11 @@ from fractions import Fraction
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from kcnn.layers import windows
 from kcnn.layers.arguments import (
+    LayerError,
     PerAxis,
     check_choice,
     check_counts,
@@ -22,10 +22,7 @@ from kcnn.layers.arguments import (
 )
 from kcnn.layers.base import SpatialLayer, register
 from kcnn.layers.geometry import Shape, Size, Tensor
-
-# Up to this length an axis is resampled by a constant matrix, which is faster than the FFT at
-# image sizes and exports; but its cost is quadratic.
-LONGEST_BY_MATRIX = 1024
+from kcnn.layers.resampling import resample
 
 
 @register
@@ -61,6 +58,8 @@ class SpectralPooling(SpatialLayer):
         self.pool_size = tuple(pool_size) if isinstance(pool_size, Sequence) else pool_size
         self.padding = check_choice("padding", padding, ("valid", "same"))
         self.output_size = None if output_size is None else check_counts("output_size", output_size)
+        unused = output_size is not None and set(factors) != {2}
+        require(not unused, "pool_size", "left out when `output_size` is given", pool_size)
         self.frequency_dropout = frequency_dropout
         self.seed = seed
         if frequency_dropout is not None and check_fraction("frequency_dropout", frequency_dropout):
@@ -80,7 +79,7 @@ class SpectralPooling(SpatialLayer):
         outputs = self._shrink(sizes)
         for size, output in zip(sizes, outputs, strict=True):
             if size is not None and not 1 <= output <= size:
-                raise ValueError(
+                raise LayerError(
                     "Each output size of SpectralPooling must be from 1 to the input's. "
                     f"Received: sizes {sizes}, which would become {outputs}"
                 )
@@ -104,9 +103,6 @@ class SpectralPooling(SpatialLayer):
         y = windows.widen(x) if self.compute_dtype == "float16" else x
         # The last axis first: its rows lie closest, so it suits the pass over the whole input.
         for axis, size in reversed(list(enumerate(self._shrink(windows.spatial_sizes(x)), 1))):
-            length = x.shape[axis]
-            by_matrix = length is not None and length <= LONGEST_BY_MATRIX
-            resample = _resample_by_matrix if by_matrix else _resample_by_fft
             y = windows.along_axis(functools.partial(resample, size=size, band=band), y, axis, size)
         return ops.cast(y, x.dtype)
 
@@ -126,33 +122,3 @@ def _divide(size: Size, factor: float, round_up: bool) -> Size:
     top, bottom = Fraction(float(factor)).limit_denominator(1000).as_integer_ratio()
     whole, rest = size // top, size % top
     return whole * bottom + (rest * bottom + (top - 1 if round_up else 0)) // top
-
-
-def _resample_by_fft(rows: Tensor, size: Size, band: Tensor | None) -> Tensor:
-    """Resample axis 1 of 3, keeping the share `band` of the frequencies that the output holds."""
-    length, kept = ops.shape(rows)[1], size // 2 + 1
-    frequency = ops.arange(kept)
-    # The input's positive and negative frequencies fall together at the output's Nyquist limit.
-    folded = ops.logical_and(2 * frequency == size, size < length)
-    gain = ops.where(folded, 2.0, 1.0) * ops.cast(size, "float32") / ops.cast(length, "float32")
-    if band is not None:
-        gain = ops.where(ops.cast(frequency, "float32") < band * ops.cast(kept, "float32"), gain, 0)
-    real, imaginary = ops.rfft(ops.transpose(windows.widen(rows), (0, 2, 1)))
-    gain = ops.cast(gain, real.dtype)
-    resampled = ops.irfft((real[..., :kept] * gain, imaginary[..., :kept] * gain), size)
-    return ops.cast(ops.transpose(resampled, (0, 2, 1)), rows.dtype)
-
-
-def _resample_by_matrix(rows: Tensor, size: int, band: Tensor | None) -> Tensor:
-    matrix = ops.array(_resampling_matrix(rows.shape[1], size), "float32")
-    if band is not None:
-        matrix = _resample_by_fft(matrix[None], size, band)[0]
-    return ops.matmul(ops.cast(matrix, rows.dtype), rows)
-
-
-@functools.lru_cache(maxsize=64)
-def _resampling_matrix(length: int, size: int) -> np.ndarray:
-    spectrum = np.fft.rfft(np.eye(length), axis=0)[: size // 2 + 1] * size / length
-    if size % 2 == 0 and size < length:
-        spectrum[-1] *= 2
-    return np.fft.irfft(spectrum, size, axis=0).astype("float32")

@@ -108,7 +108,8 @@ def _expect(window: Window, x: Tensor) -> Tensor:
     # bfloat16 reaches values whose squares float32 cannot hold; the weights' scale cancels.
     weight = ops.abs(wide)
     if keras.backend.standardize_dtype(x.dtype) == "bfloat16":
-        weight = weight / ops.stop_gradient(ops.maximum(ops.max(weight), 1))
+        largest = ops.max(weight, tuple(range(1, window.rank + 1)), keepdims=True)
+        weight = weight / ops.stop_gradient(ops.maximum(largest, 1))
     y = windows.total(window, wide * weight) / _or_one(windows.total(window, weight))
     return ops.cast(y, x.dtype)
 

@@ -6,7 +6,7 @@ from typing import Any
 from keras import ops
 
 from kcnn.layers import windows
-from kcnn.layers.arguments import PerAxis, check_counts, per_axis
+from kcnn.layers.arguments import LayerError, PerAxis, check_counts, per_axis
 from kcnn.layers.base import register
 from kcnn.layers.convolution import Convolution
 from kcnn.layers.geometry import Shape, Tensor
@@ -88,7 +88,7 @@ class LocallyConnected(UntiedConvolution):
     def output_sizes(self, sizes: Shape) -> Shape:
         outputs = super().output_sizes(sizes)
         if None in sizes or (self.built and outputs != tuple(self.kernel.shape[: len(sizes)])):
-            raise ValueError(
+            raise LayerError(
                 "LocallyConnected has weights for each position, so its input's spatial sizes must "
                 f"be known and must not change. Received: sizes {sizes}"
             )

@@ -1,13 +1,13 @@
-"""Cross-correlation in which output position p uses `kernel[p mod tile]`, in two forms.
+"""Cross-correlation in which output position p uses `kernel[p mod tile]`, in three forms.
 
-Both do the arithmetic of one convolution. A kernel is shaped (*tile, *window, channels, filters).
+All do the arithmetic of one convolution. A kernel is shaped (*tile, *window, channels, filters).
 """
 
-import dataclasses
 import functools
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from keras import ops
@@ -15,153 +15,187 @@ from keras import ops
 from kcnn.layers import fusion, windows
 from kcnn.layers.geometry import Size, Tensor, Window
 
-MOST_PHASES = 27  # Each is a convolution of its own in the graph.
+MOST_PHASES = 9  # With more, each convolution is too small and too sparse to beat patches.
 
 
 def correlate_tiled(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
     tile, (channels, filters) = tuple(kernel.shape[: window.rank]), kernel.shape[-2:]
     if math.prod(tile) == 1:
         return windows.correlate(window, x, ops.reshape(kernel, kernel.shape[window.rank :]))
-    dense = set(window.strides + window.dilation) == {1}
-    patches_are_small = window.cells * channels <= 2 * (channels + filters)
-    if dense and math.prod(tile) <= MOST_PHASES and not patches_are_small and fusion.is_large(x):
-        return _by_phases(window, x, kernel)
-    return _by_patches(window, x, kernel)
-
-
-def _blocks(outputs: Sequence[Size], tile: Sequence[int]) -> list[Size]:
-    """How many whole tiles cover the output."""
-    return [(size + t - 1) // t for size, t in zip(outputs, tile, strict=True)]
-
-
-def _interleave(y: Tensor, batch: Size, outputs: Sequence[Size], tile: Sequence[int]) -> Tensor:
-    """From the order (*tile, batch, *blocks, filters) to (batch, *outputs, filters)."""
-    steps = windows.row_steps([*tile, batch, *_blocks(outputs, tile)])
-    rows = windows.row_numbers([batch], [steps[len(tile)]])
-    for axis, (size, t) in enumerate(zip(outputs, tile, strict=True)):
-        position = ops.arange(size, dtype="int32")
-        rows = rows[..., None] + (
-            position % t * steps[axis] + position // t * steps[axis - len(tile)]
-        )
-    return windows.take_rows(y, rows)
-
-
-def _by_patches(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
-    """Gather the patches that share a kernel, and multiply: any tile, stride and dilation."""
-    tile, (channels, filters) = tuple(kernel.shape[: window.rank]), kernel.shape[-2:]
     batch, *sizes, _ = ops.shape(x)
-    outputs = window.output_sizes(sizes)
-    blocks = _blocks(outputs, tile)
-    pads = [
-        (before, after + (block * t - output) * stride)
-        for (before, after), block, t, output, stride in zip(
-            window.pads(sizes), blocks, tile, outputs, window.strides, strict=True
-        )
-    ]
-    padded = windows.pad_sides(x, pads)
-    (sample, *steps), offsets = windows.window_rows(window, padded)
-    corners = windows.row_numbers(
-        [*tile, batch, *blocks], [*steps, sample, *map(operator.mul, steps, tile)]
+    ahead = _Tiling(window, tile, batch, window.pads(sizes), window.output_sizes(sizes))
+    widens = window.cells * channels <= filters  # As a first layer does: its patches are small.
+    if set(window.strides) != {1} or widens or not fusion.is_large(x, window.cells):
+        return _by_cells(ahead, x, kernel)
+
+    # Automatic differentiation would scatter. But without a stride, the input's gradient is itself
+    # a tiled convolution of the upstream gradient, whose kernel's gradient is this kernel's too.
+    phased = math.prod(tile) <= MOST_PHASES and set(window.dilation) == {1} and fusion.is_large(x)
+    form = _by_phases if phased else _by_patches
+    pads = window.pads(window.spans)  # Without a stride, they are the same for every input size.
+    flipped = [(e - 1 - a, e - 1 - b) for e, (a, b) in zip(window.spans, pads, strict=True)]
+
+    def backward(upstream: Tensor, x: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
+        back = _Tiling(window, tile, ops.shape(x)[0], flipped, windows.spatial_sizes(x))
+        to_x, to_transposed = form(back, upstream, _transpose(window, kernel, flipped), x)
+        return to_x, _transpose(window, to_transposed, pads)
+
+    return fusion.with_gradient(
+        lambda x, kernel: (form(ahead, x, kernel)[0], x, kernel), backward, x, kernel
     )
-    corners = ops.reshape(corners, (math.prod(tile), -1, 1))
-    # Patches are the output's size times the window's, so take a few of its cells at a time.
-    cells = 2 * (math.prod(window.strides) * channels + filters) // channels
-    starts = range(0, window.cells, cells if fusion.is_large(x) else window.cells)
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    """Where the outputs lie. Grouped by their place in the tile, they are (places, rows, ...)."""
+
+    window: Window
+    tile: tuple[int, ...]
+    batch: Size
+    pads: Sequence[tuple[Size, Size]]
+    outputs: Sequence[Size]
+
+    @property
+    def blocks(self) -> list[Size]:
+        """How many whole tiles cover the output."""
+        return [(size + t - 1) // t for size, t in zip(self.outputs, self.tile, strict=True)]
+
+    @property
+    def whole_pads(self) -> list[tuple[Size, Size]]:
+        """The input's padding, with enough at the end for whole tiles."""
+        axes = zip(self.pads, self.outputs, self.tile, self.window.strides, strict=True)
+        return [(before, after + -size % t * stride) for (before, after), size, t, stride in axes]
+
+    def grouped_rows(self, sample: Size, steps: Sequence[Size]) -> Tensor:
+        """A row number for each output, given the steps between samples and between outputs."""
+        counts = [*self.tile, self.batch, *self.blocks]
+        rows = windows.row_numbers(counts, [*steps, sample, *map(operator.mul, steps, self.tile)])
+        return ops.reshape(rows, (math.prod(self.tile), -1))
+
+    def patch_rows(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The padded input, the row of each output's first cell in it, and each cell's offset."""
+        padded = windows.pad_sides(x, self.whole_pads)
+        (sample, *steps), offsets = windows.window_rows(self.window, padded)
+        return padded, self.grouped_rows(sample, steps)[..., None], offsets
+
+    def group(self, y: Tensor) -> Tensor:
+        # TensorFlow gathers rows twenty times as fast as it takes strided slices.
+        rest = [(0, -size % t) for size, t in zip(self.outputs, self.tile, strict=True)]
+        y = windows.pad_sides(y, rest)
+        sample, *steps = windows.row_steps(ops.shape(y)[:-1])
+        return windows.take_rows(y, self.grouped_rows(sample, steps))
+
+    def ungroup(self, y: Tensor) -> Tensor:
+        rank = len(self.tile)
+        steps = windows.row_steps([*self.tile, self.batch, *self.blocks])
+        rows = windows.row_numbers([self.batch], [steps[rank]])
+        for axis, (size, t) in enumerate(zip(self.outputs, self.tile, strict=True)):
+            place = ops.arange(size, dtype="int32")
+            rows = rows[..., None] + (place % t * steps[axis] + place // t * steps[axis - rank])
+        return windows.take_rows(y, rows)
+
+
+def _cells_at_once(window: Window, x: Tensor, filters: int) -> int:
+    """How many cells' patches take up twice the memory of the input and the output."""
+    if not fusion.holds_many(x, window.cells):
+        return 2 * window.cells
+    return 2 * (math.prod(window.strides) * x.shape[-1] + filters) // x.shape[-1]
+
+
+def _by_cells(tiling: _Tiling, x: Tensor, kernel: Tensor) -> Tensor:
+    """Gather a few cells of every patch at a time, and multiply: any tile, stride and dilation."""
+    places, (channels, filters) = math.prod(tiling.tile), kernel.shape[-2:]
+    padded, corners, offsets = tiling.patch_rows(x)
+    at_once = _cells_at_once(tiling.window, x, filters)
 
     def term(index: int, padded: Tensor, part: Tensor) -> Tensor:
-        rows = corners + fusion.after(padded, offsets[starts[index] :][: starts.step])
+        rows = corners + fusion.after(padded, offsets[index * at_once : (index + 1) * at_once])
         patches = windows.take_rows(padded, rows)
-        return ops.matmul(ops.reshape(patches, (part.shape[0], -1, part.shape[1])), part)
+        return ops.matmul(ops.reshape(patches, (places, -1, part.shape[1])), part)
 
-    matrices = ops.reshape(kernel, (math.prod(tile), -1, filters))
-    cuts = [start * channels for start in starts[1:]]
-    y = fusion.sum_in_turn(term, padded, ops.split(matrices, cuts, 1) if cuts else [matrices])
-    return _interleave(y, batch, outputs, tile)
+    matrices = ops.reshape(kernel, (places, -1, filters))
+    cuts = list(range(0, matrices.shape[1], at_once * channels))[1:]
+    parts = ops.split(matrices, cuts, 1) if cuts else [matrices]
+    return tiling.ungroup(fusion.sum_in_turn(term, padded, parts))
 
 
-def _by_phases(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
-    """One convolution of stride `tile` for each place in the tile.
+def _by_patches(
+    tiling: _Tiling, x: Tensor, kernel: Tensor, upstream: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """Gather whole patches for a part of the outputs at a time, and multiply.
 
-    Left to automatic differentiation, each would write an input-sized gradient. But that gradient
-    is itself a tiled convolution, of the upstream gradient.
+    Returns the output and, given the upstream gradient, the kernel's from the same patches.
     """
-    tile, sizes = tuple(kernel.shape[: window.rank]), windows.spatial_sizes(x)
-    pads = window.pads(window.size)  # Without a stride, they are the same for every input size.
-    outputs = window.output_sizes(sizes)
+    places, filters = math.prod(tiling.tile), kernel.shape[-1]
+    padded, corners, offsets = tiling.patch_rows(x)
+    matrices = ops.reshape(kernel, (places, -1, filters))
+    grouped = None if upstream is None else tiling.group(upstream)
+    parts = math.ceil(2 * tiling.window.cells / _cells_at_once(tiling.window, x, filters))
+    together, cuts = max(places // parts, 1), math.ceil(parts / places)
+    count = ops.shape(corners)[1]
+    last, results, gradients = None, [], []
+    for first in range(0, places, together):
+        own, gradient = slice(first, first + together), 0
+        for cut in range(cuts):
+            part = own, slice(count * cut // cuts, count * (cut + 1) // cuts)
+            rows = corners[part] + fusion.after(last, offsets)
+            patches = windows.take_rows(padded, rows)
+            patches = ops.reshape(patches, (min(together, places - first), -1, matrices.shape[1]))
+            last = ops.matmul(patches, matrices[own])
+            results.append(ops.reshape(last, (-1, filters)))
+            if grouped is not None:
+                wanted = fusion.after(last, grouped)[part]
+                gradient = last = gradient + ops.einsum("prc,prf->pcf", patches, wanted)
+        gradients.append(gradient)
+    y = tiling.ungroup(ops.concatenate(results))
+    return y, None if upstream is None else ops.reshape(ops.concatenate(gradients), kernel.shape)
 
-    def forward(x: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        phases = _Phases.of(x, pads, outputs, kernel)
-        return phases.correlate(kernel), phases.flat, kernel
 
-    def backward(upstream: Tensor, flat: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
-        flipped = [(k - 1 - a, k - 1 - b) for k, (a, b) in zip(window.size, pads, strict=True)]
-        transposed = _transpose(kernel, [before for before, _ in flipped])
-        to_x = _Phases.of(upstream, flipped, sizes, transposed).correlate(transposed)
-        phases = _Phases(flat, ops.shape(upstream)[0], tuple(outputs), tile, window.size)
-        return to_x, phases.kernel_gradient(fusion.after(to_x, upstream), kernel)
+def _by_phases(
+    tiling: _Tiling, x: Tensor, kernel: Tensor, upstream: Tensor | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """Like `_by_patches`, with one convolution of stride `tile` for each place in the tile."""
+    tile, channels = tiling.tile, x.shape[-1]
+    # As one long list of rows, a shifted view is a slice that needs no copy. A spare sample at
+    # the end lets every view keep the full length.
+    padded = ops.pad(x, [(0, 1), *tiling.whole_pads, (0, 0)])
+    sizes, flat = windows.spatial_sizes(padded), ops.reshape(padded, (-1, channels))
 
-    return fusion.with_gradient(forward, backward, x, kernel)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Phases:
-    """A padded input as one long vector, in which a shifted view is a slice that needs no copy."""
-
-    flat: Tensor
-    batch: Size
-    outputs: tuple[Size, ...]
-    tile: tuple[int, ...]
-    window: tuple[int, ...]
-
-    @classmethod
-    def of(
-        cls, x: Tensor, pads: Sequence[tuple[Size, Size]], outputs: Sequence[Size], kernel: Tensor
-    ) -> "_Phases":
-        rank = len(pads)
-        tile, window = tuple(kernel.shape[:rank]), tuple(kernel.shape[rank:-2])
-        whole = [(a, b + -n % t) for (a, b), n, t in zip(pads, outputs, tile, strict=True)]
-        # A spare sample at the end lets every view keep the full length.
-        flat = ops.reshape(ops.pad(x, [(0, 1), *whole, (0, 0)]), (-1, x.shape[-1]))
-        return cls(flat, ops.shape(x)[0], tuple(outputs), tile, window)
-
-    def convolve(self, phase: tuple[int, ...], earlier: Tensor | None, kernel: Tensor) -> Tensor:
-        blocks = _blocks(self.outputs, self.tile)
-        sizes = [n * t + k - 1 for n, t, k in zip(blocks, self.tile, self.window, strict=True)]
+    def convolve(phase: tuple[int, ...], earlier: Tensor | None, kernel: Tensor) -> Tensor:
         start = sum(map(operator.mul, phase, windows.row_steps(sizes)))
-        view = fusion.after(earlier, self.flat)[start : start + self.batch * math.prod(sizes)]
-        view = ops.reshape(view, (-1, *sizes, self.flat.shape[-1]))
-        return ops.conv(view, kernel, self.tile, "valid", "channels_last")
+        view = fusion.after(earlier, flat)[start : start + tiling.batch * math.prod(sizes)]
+        return ops.conv(
+            ops.reshape(view, (-1, *sizes, channels)), kernel, tile, "valid", "channels_last"
+        )
 
-    def correlate(self, kernel: Tensor) -> Tensor:
-        results: list[Tensor] = []
-        for phase in np.ndindex(self.tile):
-            results.append(self.convolve(phase, results[-1] if results else None, kernel[phase]))
-        return _interleave(ops.concatenate(results), self.batch, self.outputs, self.tile)
-
-    def kernel_gradient(self, upstream: Tensor, kernel: Tensor) -> Tensor:
-        whole = [(0, -n % t) for n, t in zip(self.outputs, self.tile, strict=True)]
-        upstream = windows.pad_sides(upstream, whole)
-        results: list[Tensor] = []
-        for phase in np.ndindex(self.tile):
-            own = (slice(start, None, t) for start, t in zip(phase, self.tile, strict=True))
-            part = upstream[(slice(None), *own)]
-            convolve = functools.partial(self.convolve, phase, results[-1] if results else upstream)
-            results += fusion.pull_back(convolve, [kernel[phase]], part)
-        return ops.reshape(ops.stack(results), kernel.shape)
+    phases, last, results = list(np.ndindex(tile)), None, []
+    for phase in phases:
+        results.append(last := convolve(phase, last, kernel[phase]))
+    y = tiling.ungroup(ops.concatenate(results))
+    if upstream is None:
+        return y, None
+    last, results = y, []
+    for phase, part in zip(
+        phases, ops.unstack(tiling.group(fusion.after(y, upstream))), strict=True
+    ):
+        part = ops.reshape(part, (-1, *tiling.blocks, kernel.shape[-1]))
+        (last,) = fusion.pull_back(functools.partial(convolve, phase, last), [kernel[phase]], part)
+        results.append(last)
+    return y, ops.reshape(ops.stack(results), kernel.shape)
 
 
-def _transpose(kernel: Tensor, befores: Sequence[int]) -> Tensor:
-    """The tiled kernel that carries gradients back, over an upstream padded by `befores`.
+def _transpose(window: Window, kernel: Tensor, pads: Sequence[tuple[int, int]]) -> Tensor:
+    """The tiled kernel that carries gradients back, over an upstream that has these pads.
 
-    Through its cell j, input q meets output q + j − before, by that output's opposite cell.
+    Through its cell j, input q meets output q + j·dilation − before, by the opposite cell.
     """
-    rank = len(befores)
-    shape = tuple(kernel.shape[:-2])
+    rank, shape = window.rank, tuple(kernel.shape[:-2])
     places, cells = np.split(np.indices(shape), 2)
-    tile, window, before = (
+    tile, size, dilation, before = (
         np.reshape(values, (rank, *[1] * 2 * rank))
-        for values in (shape[:rank], shape[rank:], befores)
+        for values in (shape[:rank], window.size, window.dilation, [pair[0] for pair in pads])
     )
-    source = np.ravel_multi_index((*(places + cells - before) % tile, *window - 1 - cells), shape)
+    met = (places + cells * dilation - before) % tile
+    source = np.ravel_multi_index((*met, *size - 1 - cells), shape)
     matrices = ops.transpose(ops.reshape(kernel, (-1, *kernel.shape[-2:])), (0, 2, 1))
     return ops.take(matrices, source.astype("int32"), axis=0)

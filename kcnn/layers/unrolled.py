@@ -27,14 +27,15 @@ class Grid:
 
     window: Window
     sizes: tuple[int, ...]
+    dtype: str
 
     @classmethod
     def over(cls, window: Window, x: Tensor) -> "Grid":
-        return cls(window, tuple(x.shape[1:-1]))
+        return cls(window, tuple(x.shape[1:-1]), windows.wide_dtype(x))
 
     @property
     def real_cells(self) -> Tensor:
-        return windows.real_cells(self.window, self.sizes)
+        return windows.real_cells(self.window, self.sizes, self.dtype)
 
     def cells(self, x: Tensor) -> list[Tensor]:
         """For each cell of the window, its value in every window; zero where it is padding."""
@@ -48,9 +49,9 @@ class Grid:
             cell if real[view].all() else ops.where(real[view], cell, -math.inf)
             for cell, view in zip(cells, self._views(), strict=True)
         )
-        winner = ops.zeros_like(largest, "int8")
+        winner = ops.zeros_like(largest, "int32")
         for index, cell in enumerate(others, 1):
-            winner = ops.where(cell > largest, ops.array(index, "int8"), winner)
+            winner = ops.where(cell > largest, index, winner)
             largest = ops.maximum(largest, cell)
         return largest, winner
 
@@ -98,7 +99,7 @@ class Grid:
 
 
 def if_won(cell: np.ndarray, winner: Tensor, value: Tensor) -> Tensor:
-    return ops.where(ops.equal(winner, cell.astype("int8")), value, 0)
+    return ops.where(ops.equal(winner, ops.array(cell, winner.dtype)), value, 0)
 
 
 def pool(

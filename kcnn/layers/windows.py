@@ -52,7 +52,7 @@ def row_steps(sizes: Sequence[Size]) -> list[Size]:
 
 
 def window_rows(window: Window, padded: Tensor) -> tuple[list[Size], Tensor]:
-    """In `padded` as (rows, channels): the steps between samples and windows; each cell's offset."""
+    """In `padded` as (rows, channels): the steps between samples and windows; cells' offsets."""
     sample, *steps = row_steps(ops.shape(padded)[:-1])
     between_windows = [sample, *map(operator.mul, steps, window.strides)]
     offsets = row_numbers(window.size, list(map(operator.mul, steps, window.dilation)))
@@ -97,23 +97,25 @@ def weighted_total(window: Window, x: Tensor, weights: Tensor) -> Tensor:
     return depthwise(window, x, kernel)
 
 
-def coverage(window: Window, sizes: Sequence[Size], taps: Sequence[Sequence[float]]) -> Tensor:
+def coverage(
+    window: Window, sizes: Sequence[Size], taps: Sequence[Sequence[float]], dtype: str
+) -> Tensor:
     """The weight of each window's real cells, shaped (*outputs, 1), given each axis's weights."""
     if window.padding == "valid":
         return float(math.prod(map(sum, taps)))
-    covered = ops.ones(())
+    covered = ops.ones((), dtype)
     for size, weights, stride, (before, _), output in zip(
         sizes, taps, window.strides, window.pads(sizes), window.output_sizes(sizes), strict=True
     ):
         cell = ops.arange(output)[:, None] * stride - before + ops.arange(len(weights))
-        real = ops.cast(ops.logical_and(cell >= 0, cell < size), "float32")
-        covered = covered[..., None] * ops.sum(real * ops.array(weights, "float32"), axis=1)
+        real = ops.cast(ops.logical_and(cell >= 0, cell < size), dtype)
+        covered = covered[..., None] * ops.sum(real * ops.array(weights, dtype), axis=1)
     return covered[..., None]
 
 
-def real_cells(window: Window, sizes: Sequence[Size]) -> Tensor:
+def real_cells(window: Window, sizes: Sequence[Size], dtype: str) -> Tensor:
     """How many cells of each window are not padding."""
-    return coverage(window, sizes, [[1.0] * size for size in window.size])
+    return coverage(window, sizes, [[1.0] * size for size in window.size], dtype)
 
 
 def correlate(window: Window, x: Tensor, kernel: Tensor) -> Tensor:

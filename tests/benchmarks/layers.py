@@ -73,6 +73,10 @@ def contests(rank, channels):
     }
 
 
+def sample(shape, dtype):
+    return keras.ops.relu(keras.random.normal(shape, dtype=dtype))
+
+
 def seconds(step):
     start = time.perf_counter()
     step()
@@ -96,17 +100,17 @@ def main():
     parser.add_argument("settings", nargs="*", default=["2-D"], help=", ".join(SETTINGS))
     parser.add_argument("--layers", nargs="+", default=names[:7], choices=names)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--no-peers", action="store_true", help="they take most of the time")
     arguments = parser.parse_args()
     print("| Setting | Layer | ms | Peer, ms | Speed-up | Built-in, ms | Cost | First call, s |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for setting in arguments.settings:
         shape, precision, training = SETTINGS[setting]
         keras.config.set_dtype_policy(precision)
-        x = keras.ops.relu(
-            keras.random.normal(shape, dtype=keras.dtype_policies.get(precision).compute_dtype)
-        )
+        x = sample(shape, keras.config.dtype_policy().compute_dtype)
         for name in arguments.layers:
             rivals = contests(len(shape) - 2, shape[-1])[name]()
+            rivals = rivals[::2] if arguments.no_peers else rivals
             steps = [make_step(layer, x, training) for layer in rivals if layer]
             first, (ours, *peer, built_in) = race(steps, arguments.rounds)
             versus = f"{peer[0] * 1e3:.2f} | {peer[0] / ours:.1f}×" if peer else " | "

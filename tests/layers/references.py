@@ -23,7 +23,7 @@ def axis_windows(size, kernel, stride, dilation, padding):
 
 
 def slide(x, size, strides, padding, function, dilation=1):
-    """Call function(position, cells, values): the real cells, and values as (cell, batch, channel)."""
+    """Call function(position, real cells, their values as (cell, batch, channel))."""
     rank, sizes = x.ndim - 2, x.shape[1:-1]
     paddings = [padding] + ["same" if padding == "causal" else padding] * (rank - 1)
     options = each(size, rank), each(strides, rank), each(dilation, rank), paddings
@@ -72,7 +72,8 @@ def correlated(layer, x, kernel_at):
 
     def multiply(position, cells, values):
         kernel = kernel_at(position)
-        return sum(value @ kernel[cell] for cell, value in zip(cells, values, strict=True))
+        terms = (value @ kernel[cell] for cell, value in zip(cells, values, strict=True))
+        return sum(terms, np.zeros((len(x), kernel.shape[-1])))
 
     return slide(x, layer.kernel_size, layer.strides, layer.padding, multiply, layer.dilation_rate)
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from keras import ops
 
-from kcnn.layers.fusion import pull_back
+from kcnn.layers.fusion import as_program, pull_back
+from kcnn.testing import as_function
 
 BACKEND = keras.backend.backend()
 tensorflow_only = pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow's graphs")
@@ -24,41 +25,44 @@ def built(layer, x):
 
 
 def to_numpy(tensor):
-    return ops.convert_to_numpy(ops.cast(tensor, "float32"))
-
-
-def _evaluate(function, *arguments):
-    if BACKEND == "jax":  # One program compiles sooner than each of its operations.
-        import jax
-
-        return jax.jit(lambda *values: function(*values))(*arguments)
-    return function(*arguments)
+    return np.asarray(ops.convert_to_numpy(tensor), "float32")
 
 
 def _pure(layer, x, training):
     if not layer.built:
         layer.build(x.shape)
-    state = [(v, ops.array(v.numpy())) for v in layer.non_trainable_variables]
-
-    def function(x, *weights):
-        with keras.StatelessScope([*zip(layer.trainable_variables, weights, strict=True), *state]):
-            return layer(x, training=training)
-
-    return function, [ops.array(x), *(ops.array(v.numpy()) for v in layer.trainable_variables)]
+    return as_function(layer, x, training)
 
 
 def run(layer, x, training=False):
     """The output. The layer's random state does not advance."""
     function, values = _pure(layer, x, training)
-    return to_numpy(_evaluate(function, *values))
+    return to_numpy(as_program(function)(*values))
 
 
 def run_both_ways(layer, x, upstream=None, training=True):
     """The output, then the gradients of the input and of each weight."""
     function, values = _pure(layer, x, training)
-    shape = layer.compute_output_shape(x.shape)
-    upstream = ops.cast(noise(*shape) if upstream is None else upstream, layer.compute_dtype)
-    results = _evaluate(lambda *v: [function(*v), *pull_back(function, v, upstream)], *values)
+    if upstream is None:
+        upstream = noise(*layer.compute_output_shape(x.shape))
+
+    def both_ways(upstream, *values):
+        y = function(*values)
+        return [y, *pull_back(function, values, ops.cast(upstream, y.dtype))]
+
+    return [to_numpy(result) for result in as_program(both_ways)(upstream, *values)]
+
+
+def run_twice_backwards(layer, x):
+    """The gradients of a penalty on the gradients, as in a Wasserstein GAN."""
+    function, values = _pure(layer, x, True)
+    upstream = ops.array(noise(*layer.compute_output_shape(x.shape)))
+
+    def penalty(*values):
+        gradients = pull_back(lambda *v: ops.tanh(function(*v)), values, upstream)
+        return sum(ops.sum(ops.square(gradient)) for gradient in gradients)
+
+    results = as_program(lambda *v: pull_back(penalty, v, ops.ones(())))(*values)
     return [to_numpy(result) for result in results]
 
 

@@ -10,7 +10,15 @@ from keras import ops
 from kcnn import layers
 from kcnn.layers.fusion import with_gradient
 from kcnn.testing import check_layer
-from tests.layers.running import assert_close, built, noise, run, run_both_ways, tensorflow_only
+from tests.layers.running import (
+    assert_close,
+    built,
+    noise,
+    run,
+    run_both_ways,
+    run_twice_backwards,
+    tensorflow_only,
+)
 
 LINE, IMAGE, VOLUME = (2, 9, 3), (2, 7, 6, 3), (2, 4, 5, 4, 3)
 OPTIONS = {"activation": "tanh", "kernel_regularizer": "l2", "kernel_constraint": "max_norm"}
@@ -57,17 +65,51 @@ def test_plain_form_in_half_precision_equals_fast_form(make, shape, fast_forms):
         assert all(np.isfinite(result).all() for result in run_both_ways(layer, x))
 
 
+@pytest.mark.parametrize("name", ["mixed", "gated", "tiled"])
+def test_fast_forms_have_second_derivatives(name, fast_forms):
+    make, shape = EVERY_LAYER[name]
+    x = noise(*shape)
+    layer = built(make(), x)
+    layer.set_weights([weight / 8 for weight in layer.get_weights()])
+    fast = run_twice_backwards(layer, x)
+    with layers.plain_ops():
+        for found, wanted in zip(fast, run_twice_backwards(layer, x), strict=True):
+            assert_close(found, wanted, 1e-3)
+
+
+@pytest.mark.parametrize("name", ["gated", "stochastic"])
+def test_fast_forms_have_gradients_at_inference(name, fast_forms):
+    make, shape = EVERY_LAYER[name]
+    x = noise(*shape)
+    layer = built(make(), x)
+    fast = run_both_ways(layer, x, training=False)
+    with layers.plain_ops():
+        for found, wanted in zip(fast, run_both_ways(layer, x, training=False), strict=True):
+            assert_close(found, wanted)
+
+
 @tensorflow_only
+@pytest.mark.parametrize("name", ["average", "blur", "gated"])
+def test_float64(name, form):
+    make, shape = EVERY_LAYER[name]
+    x, config = noise(*shape), make().get_config()
+    wide, narrow = (type(make()).from_config(config | {"dtype": d}) for d in ("float64", "float32"))
+    assert wide(x).dtype == "float64"
+    assert_close(run_both_ways(wide, x)[1], run_both_ways(narrow, x)[1])
+
+
+@tensorflow_only
+@pytest.mark.parametrize("sizes_known", [False, True])
 @every_layer
-def test_unknown_sizes(make, shape):
+def test_unknown_sizes(make, shape, sizes_known, fast_forms):
     import tensorflow as tf
 
-    layer, unknown = make(), (*[None] * (len(shape) - 1), shape[-1])
-    if isinstance(layer, layers.LocallyConnected):
+    layer, unknown = make(), (None, *(n if sizes_known else None for n in shape[1:-1]), shape[-1])
+    if isinstance(layer, layers.LocallyConnected) and not sizes_known:
         with pytest.raises(ValueError, match="must be known"):
             layer.build(unknown)
         return
-    assert layer(keras.Input(unknown[1:])).shape[1] is None
+    assert layer(keras.Input(unknown[1:])).shape[1] is None or sizes_known
 
     def both_ways(x):
         with tf.GradientTape() as tape:
@@ -77,8 +119,9 @@ def test_unknown_sizes(make, shape):
 
     graph = tf.function(both_ways, input_signature=[tf.TensorSpec(unknown)], autograph=False)
     for grow in (0, 3):
-        x = noise(*(size + grow for size in shape[:-1]), shape[-1])
-        wanted = run_both_ways(layer, x, np.ones(layer.compute_output_shape(x.shape)))
+        x = noise(*(known or size + grow for known, size in zip(unknown, shape, strict=True)))
+        with layers.plain_ops():
+            wanted = run_both_ways(layer, x, np.ones(layer.compute_output_shape(x.shape)))
         for found, value in zip(graph(x), wanted, strict=True):
             assert_close(found.numpy(), value)
 

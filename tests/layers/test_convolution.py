@@ -57,6 +57,8 @@ def test_any_tiling_matches_the_reference(data, rank, padding):
         ((7, 8), lambda: layers.TiledConv(2, 3, (4, 1))),
         ((4, 3, 4), lambda: layers.TiledConv(2, 2, (2, 1, 2), padding="causal")),
         ((9, 8), lambda: layers.TiledConv(1, 3, dilation_rate=2, padding="same")),
+        ((13,), lambda: layers.TiledConv(1, 9, 3, padding="causal", dilation_rate=2)),
+        ((7, 8), lambda: layers.TiledConv(1, 3, strides=(1, 2), padding="same")),
         ((5, 4), lambda: layers.LocallyConnected(1, 3)),
         ((5, 4, 3), lambda: layers.SeparableConv(2, 3, strides=(2, 1, 1), padding="same")),
     ],

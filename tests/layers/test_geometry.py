@@ -3,6 +3,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from kcnn import layers
+from kcnn.errors import KcnnError
 from kcnn.layers.geometry import PADDINGS, output_size, pad_amounts
 from tests.layers.references import axis_windows
 from tests.layers.running import noise
@@ -53,6 +54,8 @@ def test_built_layers_give_their_geometry_for_each_axis():
         (lambda: layers.MixedPooling(mode="tree"), "'gated'.*mode='tree'"),
         (lambda: layers.MixedPooling(mix=1.5), "from 0 to 1.*mix=1.5"),
         (lambda: layers.MixedPooling(mix=float("nan")), "from 0 to 1.*mix=nan"),
+        (lambda: layers.MixedPooling(mode="gated", mix=0.2), "0.5 in the 'gated' mode.*mix=0.2"),
+        (lambda: layers.SpectralPooling(3, output_size=2), "left out when.*pool_size=3"),
         (lambda: layers.SpectralPooling(0.5), "at least 1.*pool_size=0.5"),
         (lambda: layers.SpectralPooling(padding="causal"), "whole axis.*padding='causal'"),
         (lambda: layers.SpectralPooling(7), r"from 1 to the input's.*become \(0, 0\)"),
@@ -66,8 +69,9 @@ def test_built_layers_give_their_geometry_for_each_axis():
     ],
 )
 def test_errors_state_the_rule_and_the_value(make, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=message) as raised:
         make()(noise(1, 6, 6, 2))
+    assert isinstance(raised.value, KcnnError)
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (1, 2, 2, 2, 2, 2), (1, 4, None)])

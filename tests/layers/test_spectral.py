@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kcnn import layers
-from kcnn.layers import spectral
+from kcnn.layers import resampling
 from tests.layers.references import resampled
-from tests.layers.running import assert_close, noise, run, run_both_ways, to_numpy
+from tests.layers.running import assert_close, noise, run, run_both_ways, tensorflow_only, to_numpy
 
 
 @settings(max_examples=15)
@@ -24,10 +24,41 @@ def test_the_fft_form_equals_the_matrix_form(shapes, monkeypatch):
     x = noise(2, *shapes[0], 2)
     layer = layers.SpectralPooling(output_size=shapes[1], frequency_dropout=0.5, seed=1)
     by_matrix = run_both_ways(layer, x)
-    monkeypatch.setattr(spectral, "LONGEST_BY_MATRIX", 0)
+    monkeypatch.setattr(resampling, "LONGEST_BY_MATRIX", 0)
     assert_close(run(layer, x), resampled(x, shapes[1]))
     for found, wanted in zip(run_both_ways(layer, x), by_matrix, strict=True):
         assert_close(found, wanted)
+
+
+@pytest.mark.parametrize(("length", "size"), [(1024, 512), (225, 75), (1000, 750)])
+def test_the_block_form_equals_scipy_and_the_matrix_form(length, size, monkeypatch):
+    x = noise(2, length, 2)
+    layer = layers.SpectralPooling(output_size=size, frequency_dropout=0.5, seed=1)
+    assert resampling._count_blocks(length, size)
+    assert_close(run(layer, x), resampled(x, [size]))
+    by_blocks = run_both_ways(layer, x)
+    monkeypatch.setattr(resampling, "SHORTEST_BY_BLOCKS", 10**6)
+    for found, wanted in zip(by_blocks, run_both_ways(layer, x), strict=True):
+        assert_close(found, wanted)
+
+
+def test_long_rows_take_a_compiled_product_with_the_same_gradient(fast_forms):
+    x, layer = noise(2, 7, 512), layers.SpectralPooling()
+    y, gradient = run_both_ways(layer, x)
+    assert_close(y, resampled(x, [3]))
+    with layers.plain_ops():
+        assert_close(gradient, run_both_ways(layer, x)[1])
+
+
+@tensorflow_only
+@pytest.mark.parametrize("length", [1999, 16_000])
+def test_signals_of_middling_length_export_without_an_fft(length):
+    import tensorflow as tf
+
+    x, function = noise(1, length, 1), tf.function(layers.SpectralPooling(), autograph=False)
+    with layers.plain_ops():
+        assert_close(function(x).numpy(), resampled(x, [length // 2]))
+    assert "FFT" not in {op.type[-3:] for op in function.get_concrete_function(x).graph.operations}
 
 
 def test_a_long_signal():
