@@ -54,6 +54,8 @@ class ConvNet(Convolutional):
                     f"{name} takes one value, or one for each of the {len(self.filters)} blocks "
                     f"in filters; got {values}."
                 )
+        if max(self.pool_size) == 1 and (self.pooling not in ("max", None) or self.pooling_options):
+            raise ValueError("pooling has no effect: with a pool_size of 1, no block pools.")
         if self.pretraining and self.conv not in ("standard", "tiled", "locally_connected"):
             raise ValueError("pretraining=tica needs conv=standard, tiled or locally_connected.")
         if self.pretraining_epochs and not self.pretraining:

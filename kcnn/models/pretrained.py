@@ -14,7 +14,7 @@ from kcnn.errors import RecipeError
 from kcnn.models.architecture import Extractor, Stage, Tensor
 from kcnn.models.backbones import Backbone, load_backbone
 from kcnn.models.baselines import Linear
-from kcnn.models.blocks import gather, naming, rank_of
+from kcnn.models.blocks import naming, rank_of
 from kcnn.models.graphs import copy_layers
 from kcnn.models.scales import survey
 
@@ -22,7 +22,8 @@ FEATURE_SCALE = "feature_scale"  # the frozen layer that standardises the backbo
 
 _LEAST_SIDE = 128  # ImageNet's features are poor on less
 _OWN_LAYERS = ("colours", "resize", "head", "dropout", FEATURE_SCALE)
-_RATE_FACTOR = 0.05
+_LEVELS = 3  # the last maps are the most particular to ImageNet, so earlier ones add much
+_RATE_FACTOR = 0.1
 _LUMA = np.array([[0.299], [0.587], [0.114]])
 
 
@@ -33,7 +34,11 @@ def _name_run(value: Any) -> Any:
 class Pretrained(Extractor):
     """`backbone` is a keras.applications name, a timm model on Hugging Face, or an earlier run."""
 
-    usual_training: ClassVar[Mapping[str, Any]] = {"epochs": 20, "batch_size": 32}
+    usual_training: ClassVar[Mapping[str, Any]] = {
+        "epochs": 20,
+        "batch_size": 32,
+        "learning_rate": 1e-3,
+    }
 
     kind: Literal["pretrained"] = "pretrained"
     backbone: Annotated[str, BeforeValidator(_name_run)] = Field(
@@ -42,6 +47,8 @@ class Pretrained(Extractor):
     # In place of a download: a Keras weights file, or a folder with a timm model's files.
     weights: Annotated[Path, AfterValidator(lambda it: it.expanduser().resolve())] | None = None
     size: int | None = Field(None, ge=8, le=4096)  # the side that images are resized to
+    # How many of the backbone's last resolutions the output layer reads; None is 3.
+    levels: int | None = Field(None, ge=1, le=10)
     unfreeze: float = Field(0.0, ge=0, le=1)  # the share of its layers to fine-tune, from the top
     rate_factor: float = Field(_RATE_FACTOR, gt=0, le=1)  # lowers the rate for fine-tuning
 
@@ -75,7 +82,10 @@ class Pretrained(Extractor):
         with naming(self.backbone, x):
             x, copies = copy_layers(self.load().model, x, _OWN_LAYERS, leave_out=_drops)
         self._freeze(copies)
-        x = gather(x, "average") if rank_of(x) else x
+        if rank_of(x):
+            x = _average_levels(x, copies, self.levels or _LEVELS)
+        elif self.levels:
+            raise RecipeError("model.levels has no effect: a run gives the features that it used.")
         return keras.layers.BatchNormalization(
             center=False, scale=False, trainable=False, name=FEATURE_SCALE
         )(x)
@@ -128,6 +138,23 @@ _NORMALISATIONS = (keras.layers.BatchNormalization, keras.layers.Normalization)
 
 def _drops(layer: Any) -> bool:
     return isinstance(layer, keras.layers.Dropout)
+
+
+def _average_levels(last: Tensor, copies: list[keras.Layer], count: int) -> Tensor:
+    """The mean of each channel in the last feature map of each of the coarsest resolutions."""
+    maps = {}
+    for layer in copies:
+        shape = layer.output.shape
+        if len(shape) == 4 and not isinstance(layer, keras.layers.ZeroPadding2D):
+            level = round(math.log2(shape[1] / last.shape[1]))
+            maps[level] = layer.output
+    maps[0] = last
+    means = [
+        keras.layers.GlobalAveragePooling2D(name=f"head_level{level + 1}")(maps[level])
+        for level in range(count)
+        if level in maps
+    ]
+    return keras.layers.Concatenate(name="head")(means) if len(means) > 1 else means[0]
 
 
 def _recolour(x: Tensor, backbone: Backbone, dataset: Dataset) -> Tensor:

@@ -45,7 +45,7 @@ _features: dict[object, Features] = {}
 
 
 def _find_features(architecture: Pretrained, dataset: Dataset) -> Features:
-    key = architecture.load(), architecture.size, dataset.fingerprint
+    key = architecture.load(), architecture.size, architecture.levels, dataset.fingerprint
     _features[key] = _features.pop(key, None) or Features(architecture, dataset)
     if len(_features) > _KEPT_BACKBONES:
         del _features[next(iter(_features))]

@@ -21,9 +21,9 @@ def build_seeded(
     architecture: Architecture, training: Training, dataset: Dataset, seed: int
 ) -> keras.Model:
     """The model that a fit starts from."""
-    if _runs_users_code(architecture, training):
-        keras.utils.set_random_seed(seed)
     with _seeded(seed):
+        if _runs_users_code(architecture, training):
+            keras.utils.set_random_seed(seed)
         return build_model(architecture, dataset)
 
 
