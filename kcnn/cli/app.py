@@ -38,7 +38,7 @@ _TAKE_A_TARGET = ("train", "search", "study", "describe")
 def run(arguments: Sequence[str] | None = None, recipe: "Recipe | None" = None) -> None:
     """Exits with 2 on a user's mistake, and with 130 on Ctrl-C."""
     try:
-        _build_app(recipe).meta(arguments)
+        build_app(recipe).meta(arguments)
     except CycloptsError:
         sys.exit(2)
     except KcnnError as error:
@@ -62,7 +62,7 @@ def main(recipe: "Recipe") -> None:
     run(arguments, recipe.override({"name": recipe.name or Path(sys.argv[0]).stem}))
 
 
-def _build_app(recipe: "Recipe | None") -> App:
+def build_app(recipe: "Recipe | None") -> App:
     app = App(
         name="kcnn",
         help="Find the convolutional network that works best on your data.",

@@ -1,0 +1,1 @@
+from tests.runs.stores import store  # noqa: F401
