@@ -185,11 +185,16 @@ def _check_saving(subject: _Subject) -> None:
 def _check_gradients(subject: _Subject) -> None:
     function, values = as_function(subject.layer, subject.x)
     names = ["the input", *(variable.name for variable in subject.layer.trainable_variables)]
+    function, both_ways = as_program(function), _both_ways(function)
     middle, step = _numpy(function(*values)), 0.01
     for index, name in enumerate(names):
         direction = subject.noise(values[index].shape)
         ahead, behind = (
-            _numpy(function(*values[:index], values[index] + ops.array(move), *values[index + 1 :]))
+            _numpy(
+                function(
+                    *values[:index], ops.array(_numpy(values[index]) + move), *values[index + 1 :]
+                )
+            )
             for move in (step * direction, -step * direction)
         )
         slope = (ahead - behind) / (2 * step)
@@ -199,7 +204,7 @@ def _check_gradients(subject: _Subject) -> None:
         smooth = jumps <= 0.02 * np.minimum(scale, abs(slope)) + 1e-4
         _expect(smooth.any(), f"no output is smooth in {name}")
         upstream = (smooth * (subject.noise(slope.shape) + np.sign(slope))).astype("float32")
-        gradient = _numpy(pull_back(function, values, ops.array(upstream))[index])
+        gradient = _numpy(both_ways(ops.array(upstream), *values)[1 + index])
         found, wanted = np.sum(gradient * direction), np.sum(upstream * slope)
         _expect(
             abs(found - wanted)

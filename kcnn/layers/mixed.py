@@ -1,5 +1,6 @@
 """Mixed pooling: a blend of each window's maximum and its average."""
 
+import math
 import operator
 from typing import Any
 
@@ -67,7 +68,9 @@ class MixedPooling(WindowPooling):
 
     def transform(self, x: Tensor, training: bool) -> Tensor:
         window, gated = self.window, self.mode == "gated"
-        if unrolled.suits(window, x):
+        # XLA stores every cell's view for the gate's gradient, which dense windows cannot afford.
+        too_dense = gated and window.cells > 4 * math.prod(window.strides)
+        if unrolled.suits(window, x) and not too_dense:
             grid = unrolled.Grid.over(window, x)
             if gated:
                 gate = ops.reshape(self.gate, (-1,))
@@ -120,12 +123,13 @@ def _pack(gap: Tensor, winner: Tensor) -> Tensor:
     Only the mixing weights' gradient uses the gap, and it changes by four parts in a million.
     """
 
-    def forward(gap: Tensor) -> tuple[Tensor]:
+    def forward(gap: Tensor, winner: Tensor) -> tuple[Tensor]:
         bits = _bits(gap)
         packed = ops.bitwise_or(ops.bitwise_and(bits, ~_WINNER_BITS), ops.cast(winner, bits.dtype))
         return (ops.view(packed, gap.dtype),)
 
-    return fusion.with_gradient(forward, lambda upstream: (upstream,), gap)
+    winner = ops.cast(winner, gap.dtype)  # A custom gradient takes floats alone.
+    return fusion.with_gradient(forward, lambda up: (up, ops.zeros_like(up)), gap, winner)
 
 
 def _bits(values: Tensor) -> Tensor:

@@ -131,7 +131,7 @@ def _by_patches(
     matrices = ops.reshape(kernel, (places, -1, filters))
     grouped = None if upstream is None else tiling.group(upstream)
     parts = math.ceil(2 * tiling.window.cells / _cells_at_once(tiling.window, x, filters))
-    together, cuts = max(places // parts, 1), math.ceil(parts / places)
+    together, cuts = max(round(places / parts), 1), math.ceil(parts / places)
     count = ops.shape(corners)[1]
     last, results, gradients = None, [], []
     for first in range(0, places, together):

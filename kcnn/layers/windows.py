@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import keras
 from keras import ops
@@ -70,17 +71,27 @@ def along_axis(function: Callable[[Tensor], Tensor], x: Tensor, axis: int, size:
     return ops.reshape(y, (-1, *shape[1:axis], size, *shape[axis + 1 :]))
 
 
+def _repeat_edges(window: Window, x: Tensor) -> Tensor:
+    for axis, (before, after) in enumerate(window.pads(x.shape[1:-1]), 1):
+        first, last = (x[(*[slice(None)] * axis, end)] for end in (slice(1), slice(-1, None)))
+        x = ops.concatenate([first] * before + [x] + [last] * after, axis) if before + after else x
+    return x
+
+
 def maximum(window: Window, x: Tensor) -> Tensor:
-    return _pool(ops.max_pool, window, x, -math.inf)
+    # Infinities ruin a quantised export. A window that holds padding holds the edge's cell too.
+    exported = fusion.is_plain() and None not in tuple(x.shape)[1:]
+    padded = _repeat_edges(window, x) if exported else pad(window, x, -math.inf)
+    return _pool(ops.max_pool, window, padded)
 
 
 def total(window: Window, x: Tensor) -> Tensor:
-    return _pool(ops.average_pool, window, x, 0) * window.cells
+    return _pool(ops.average_pool, window, pad(window, x)) * window.cells
 
 
-def _pool(pool: Callable[..., Tensor], window: Window, x: Tensor, fill: float) -> Tensor:
-    outputs = window.output_sizes(spatial_sizes(x))
-    x = pad(window, x, fill)
+def _pool(pool: Callable[..., Tensor], window: Window, x: Tensor) -> Tensor:
+    """Pool an input that is already padded."""
+    outputs = replace(window, padding="valid").output_sizes(spatial_sizes(x))
     if window.rank < 3:
         return pool(x, window.size, window.strides, "valid", "channels_last")
     # TensorFlow's 3-D max pooling hands the whole gradient to every cell of a tie.

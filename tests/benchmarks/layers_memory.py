@@ -1,17 +1,14 @@
-"""Each layer's peak memory in a training step, and how spectral pooling grows. Linux only.
+"""Each layer's peak memory in a training step, and how spectral pooling grows, on TensorFlow.
 
 python -m tests.benchmarks.layers_memory
 """
 
-import ctypes
-import gc
 import math
-import re
-from pathlib import Path
 
 from tests.benchmarks.layers import race, sample  # isort: skip  (It sets TensorFlow up.)
 
 import keras
+import tensorflow as tf
 
 from kcnn import layers
 from tests.benchmarks.layers_steps import make_step
@@ -37,30 +34,21 @@ CASES = {
 }
 LENGTHS = (40_000, 160_000, 160_001, 640_000)  # 160,001 is prime.
 
-_LIBC = ctypes.CDLL("libc.so.6")
-_MMAP_THRESHOLD = -3
-
-
-def resident(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
 
 def measure(layer, shape):
     """The first call's seconds, a later one's, its peak bytes, and those of the data it holds."""
     x = sample(shape, "float32")
     step = make_step(layer, x, training=True)
     (first,), (later,) = race([step], rounds=1)
-    gc.collect()
-    _LIBC.malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
-    before = resident("VmRSS")
+    tf.config.experimental.reset_memory_stats("CPU:0")
+    before = tf.config.experimental.get_memory_info("CPU:0")["current"]
     step()
+    peak = tf.config.experimental.get_memory_info("CPU:0")["peak"] - before
     values = math.prod(shape) + math.prod(layer.compute_output_shape(shape)) + layer.count_params()
-    return first - later, later, resident("VmHWM") - before, 4 * values
+    return first - later, later, peak, 4 * values
 
 
 def main():
-    _LIBC.mallopt(_MMAP_THRESHOLD, 2**16)  # A freed tensor goes back to the system at once.
     signals = {f"Spectral, {n:,} samples": (layers.SpectralPooling, (2, n, 8)) for n in LENGTHS}
     print("| Layer | ms | Peak, MB | Peak ÷ (input + output + weights) | First call, s |")
     print("|---|--:|--:|--:|--:|")

@@ -1,3 +1,5 @@
+import os
+
 import keras
 import pytest
 
@@ -8,6 +10,9 @@ if keras.backend.backend() == "jax":
 
     # These tests compile thousands of tiny programs and run each once.
     jax.config.update("jax_disable_most_optimizations", True)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # For the processes that tests start.
+    if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know.
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     jax.config.update("jax_default_matmul_precision", "highest")
 
 

@@ -11,6 +11,7 @@ from kcnn import layers
 from kcnn.layers.fusion import with_gradient
 from kcnn.testing import check_layer
 from tests.layers.running import (
+    BACKEND,
     assert_close,
     built,
     noise,
@@ -49,9 +50,12 @@ def test_no_public_layer_is_left_out():
     assert {type(make()) for make, _ in EVERY_LAYER.values()} == classes
 
 
-@every_layer
-def test_conforms(make, shape, fast_forms):
-    check_layer(make(), shape)
+@pytest.mark.parametrize("name", EVERY_LAYER)
+def test_conforms(name, fast_forms):
+    # An eager step compiles each operation on JAX, so there only one layer of each kind takes it.
+    slow = BACKEND == "jax" and name not in ("mixed", "stochastic", "spectral", "tiled")
+    make, shape = EVERY_LAYER[name]
+    check_layer(make(), shape, skip=["execution"] if slow else [])
 
 
 @every_layer
@@ -161,6 +165,7 @@ def test_plain_ops_trace_to_exportable_operations(fast_forms):
         graph = tf.function(model, autograph=False).get_concrete_function(xs).graph
     kinds = {operation.type for operation in graph.get_operations()}
     assert "BatchMatMulV2" in kinds
+    assert "PadV2" not in kinds  # Padding with -inf cannot be quantised.
     assert not [k for k in kinds if any(w in k for w in ("FFT", "Call", "While", "IdentityN"))]
 
 

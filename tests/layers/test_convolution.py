@@ -3,13 +3,13 @@ from functools import partial
 import keras
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from kcnn import layers
 from kcnn.layers.geometry import PADDINGS
 from tests.layers import references
-from tests.layers.running import assert_close, built, noise, run, run_both_ways, to_numpy
+from tests.layers.running import assert_close, built, examples, noise, run, run_both_ways, to_numpy
 
 CONVOLUTIONS = {
     "tiled": layers.TiledConv,
@@ -38,7 +38,7 @@ def test_matches_the_reference(name, rank):
     assert kernels[-1].shape[-1] == 4
 
 
-@settings(max_examples=12)
+@examples(12)
 @given(st.data(), st.integers(1, 3), st.sampled_from(PADDINGS))
 def test_any_tiling_matches_the_reference(data, rank, padding):
     size, tile, strides, dilation = (

@@ -2,7 +2,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from keras import ops, optimizers
 
@@ -10,7 +10,7 @@ from kcnn import layers
 from kcnn.layers import fusion
 from kcnn.layers.geometry import PADDINGS
 from tests.layers import references
-from tests.layers.running import assert_close, built, noise, run, run_both_ways, to_numpy
+from tests.layers.running import assert_close, built, examples, noise, run, run_both_ways, to_numpy
 
 POOLINGS = {
     "max": layers.MaxPooling,
@@ -60,7 +60,7 @@ def geometries(draw):
     return sizes, (size, strides, padding)
 
 
-@settings(max_examples=20)
+@examples(20)
 @given(st.sampled_from(list(POOLINGS)), geometries())
 def test_any_window_matches_the_reference(name, geometry):
     sizes, window = geometry

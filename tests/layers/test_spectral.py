@@ -1,15 +1,23 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from kcnn import layers
 from kcnn.layers import resampling
 from tests.layers.references import resampled
-from tests.layers.running import assert_close, noise, run, run_both_ways, tensorflow_only, to_numpy
+from tests.layers.running import (
+    assert_close,
+    examples,
+    noise,
+    run,
+    run_both_ways,
+    tensorflow_only,
+    to_numpy,
+)
 
 
-@settings(max_examples=15)
+@examples(15)
 @given(st.lists(st.tuples(st.integers(1, 6), st.integers(0, 5)), min_size=1, max_size=3))
 def test_equals_scipy_and_keeps_the_mean(axes):
     sizes = [size for size, _ in axes]
