@@ -9,7 +9,7 @@ from typing import Any, Self
 import keras
 
 from kcnn.config import explaining
-from kcnn.data import Dataset
+from kcnn.data import Dataset, Files, Source
 from kcnn.errors import DataError
 from kcnn.experiment.recipe import Recipe
 from kcnn.models.saved import ModelCard, list_packages, read_model, write_model
@@ -74,13 +74,27 @@ def read_recipe(run: Run) -> Recipe:
 
 def load_dataset(run: Run) -> Dataset:
     """The data that the run trained on, split as it was then."""
-    dataset = read_recipe(run).data.load()
+    try:
+        dataset = _follow_move(read_recipe(run).data).load()
+    except DataError as error:
+        raise DataError(
+            f"The data of run {run.name} cannot be read. {error}\nName the data with --data."
+        ) from None
     if dataset.fingerprint != DataRecord.read(run).fingerprint:
         raise DataError(
             f"The data of run {run.name} has changed, so its held-out samples may now be ones "
             "that it trained on. Name the data to score with --data."
         )
     return dataset
+
+
+def _follow_move(source: Source) -> Source:
+    """Data inside a project's folder moves with it. The fingerprint tells if it is the same."""
+    if not isinstance(source, Files) or source.path.exists():
+        return source
+    parts = source.path.parts
+    tails = (Path(*parts[start:]) for start in range(1, len(parts)))
+    return source.override({"path": next(filter(Path.exists, tails), source.path)})
 
 
 def has_model(run: Run) -> bool:

@@ -41,8 +41,9 @@ class Samples:
         first, rest = np.split(_shuffle(split), [min(-(-len(split) // 4), _CALIBRATING)])
         return cls(_select(split, first), _select(split, rest) or None)
 
-    def draw(self, count: int = _CALIBRATING) -> np.ndarray:
-        return self.calibration.take(_shuffle(self.calibration)[:count]).astype("float32")
+
+def draw(split: Split, count: int = _CALIBRATING) -> np.ndarray:
+    return split.take(_shuffle(split)[:count]).astype("float32")
 
 
 def _shuffle(split: Split) -> np.ndarray:
@@ -68,7 +69,7 @@ def find_samples(run: Run, card: ModelCard, data: Any, needed: bool) -> Samples 
 
 def compare(model: keras.Model, runner: Runner, card: ModelCard, real: Samples | None) -> float:
     """The largest difference in the answers, for a batch and for one sample; or an error."""
-    x = real.draw(_COMPARED) if real else _make_noise(model)
+    x = draw(real.held_out or real.calibration, _COMPARED) if real else _make_noise(model)
     with plain_ops():
         wanted = np.asarray(model(x, training=False))
     allowed = _TOLERANCE
@@ -120,5 +121,5 @@ class Int8Cost:
                 f"int8 takes {name} from {before[name]:.4g} to {after[name]:.4g}, which is no "
                 "better than the trivial baseline"
             )
-        changed = (found.argmax(1) != wanted.argmax(1)).mean() if split.y.ndim == 1 else None
-        return cls(len(split), before, after, changed and float(changed))
+        changed = float(np.mean(found.argmax(1) != wanted.argmax(1)))
+        return cls(len(split), before, after, changed if split.y.ndim == 1 else None)

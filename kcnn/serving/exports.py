@@ -23,7 +23,7 @@ from kcnn.errors import DataError, suggest
 from kcnn.experiment import stored
 from kcnn.models.saved import ModelCard, open_model
 from kcnn.serving import litert
-from kcnn.serving.checks import Int8Cost, compare, find_samples
+from kcnn.serving.checks import Int8Cost, compare, draw, find_samples
 from kcnn.serving.formats import FORMATS
 from kcnn.serving.tracing import ExportError
 
@@ -91,7 +91,7 @@ def export(
             chosen.write(model, draft)
             difference = compare(model, chosen.open(draft), card, real)
             if real and held_out:
-                litert.quantise(model, draft, real.draw())
+                litert.quantise(model, draft, draw(real.calibration))
                 trivial = stored.DataRecord.read(run).baselines.score(held_out, "test")
                 cost = Int8Cost.measure(model, chosen.open(draft), held_out, trivial)
         size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
@@ -170,5 +170,5 @@ def _converting(refusal: str, card: ModelCard) -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:
-        cause = " ".join(str(error).split()) or type(error).__name__
+        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         raise ExportError(f"{refusal}: {cause:.500}. Nothing was written.") from error

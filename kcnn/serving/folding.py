@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, reduce
+from typing import Any, Self
 
 import keras
 import numpy as np
 from keras import layers as stock
 
 from kcnn import layers
+from kcnn.models.graphs import graph_of
 
 # Each one's last kernel, and its bias, end in the axis of its outputs. A subclass may differ.
 _LINEAR = (
@@ -27,12 +28,18 @@ _EVEN_HANDED = (
 
 
 @dataclass(frozen=True)
-class _Origin:
-    """A tensor is `layer(input)`, pooled by `poolings` in turn."""
+class Origin:
+    """A tensor is `layer(input)`, passed through the layers in `then`."""
 
     layer: keras.Layer
     input: keras.KerasTensor
-    poolings: tuple[keras.Layer, ...] = ()
+    then: tuple[keras.Layer, ...] = ()
+
+    def extend(self, layer: keras.Layer) -> Self:
+        return replace(self, then=(*self.then, layer))
+
+    def replay(self, stand_in: keras.Layer) -> keras.KerasTensor:
+        return reduce(lambda x, layer: layer(x), (stand_in, *self.then), self.input)
 
 
 def fold(
@@ -42,36 +49,57 @@ def fold(
 
     `substitute` may exchange any layer for an equal one. The model itself keeps its weights.
     """
-    origins: dict[keras.KerasTensor, _Origin] = {}
+    origins: dict[keras.KerasTensor, Origin] = {}
     # A layer that is used twice gets one replacement, since names must differ.
     absorb, rescale, exchange = cache(_absorb), cache(_rescale), cache(substitute)
-    fold_inner = cache(lambda inner: fold(inner, substitute))
 
     def call(operation: Any, *arguments: Any, **options: Any) -> Any:
-        if isinstance(operation, keras.Function | keras.Sequential):
-            return fold_inner(operation)(*arguments)
-        x = arguments[0] if arguments else None
+        operation, x = exchange(operation), arguments[0] if arguments else None
         if type(operation) is stock.Dropout:
             return x
         origin = origins.get(x) if isinstance(x, keras.KerasTensor) else None
         if _normalises_channels(operation, x):
-            if not origin or (origin.poolings and _measure(operation)[0].min() < 0):
+            if not origin or (origin.then and _measure(operation)[0].min() < 0):
                 return rescale(operation)(x)
-            y = absorb(origin.layer, operation, origin.input.shape)(origin.input)
-            for pooling in origin.poolings:
-                y = pooling(y)
-            return y
+            return origin.replay(absorb(origin.layer, operation, origin.input.shape))
         y = operation(*arguments, **options)
         if getattr(operation, "data_format", "channels_last") == "channels_last":
-            if type(operation) in _LINEAR and operation.activation is keras.activations.linear:
-                origins[y] = _Origin(operation, x)
+            if type(operation) in (stock.Flatten, stock.Reshape):
+                # Keras measures the batch as it runs; a constant shape lets runtimes plan ahead.
+                return keras.ops.reshape(x, (-1, *y.shape[1:]))
+            if is_linear(operation):
+                origins[y] = Origin(operation, x)
             elif origin and type(operation) in _EVEN_HANDED:
-                origins[y] = replace(origin, poolings=(*origin.poolings, operation))
+                origins[y] = origin.extend(operation)
         return y
 
-    if isinstance(model, keras.Sequential):
-        model = keras.Model(model.inputs[0], model.outputs[0], name=model.name)
-    return keras.models.clone_model(model, clone_function=exchange, call_function=call)
+    return rebuild(model, call)
+
+
+def rebuild(model: keras.Model, call: Callable[..., Any]) -> keras.Model:
+    """A model in which `call(operation, *arguments, **options)` takes each operation's place.
+
+    Whatever no longer leads to the output drops out.
+    """
+    rebuild_inner = cache(lambda inner: rebuild(inner, call))
+
+    def visit(operation: Any, *arguments: Any, **options: Any) -> Any:
+        if graph_of(operation):
+            return rebuild_inner(operation)(*arguments)
+        return call(operation, *arguments, **options)
+
+    return keras.models.clone_model(
+        graph_of(model) or model, clone_function=lambda same: same, call_function=visit
+    )
+
+
+def is_linear(operation: Any) -> bool:
+    """Whether its last kernel and its bias alone decide its output's scale and offset."""
+    return (
+        type(operation) in _LINEAR
+        and operation.activation is keras.activations.linear
+        and not (getattr(operation, "lora_enabled", False) or operation.quantization_mode)
+    )
 
 
 def _normalises_channels(operation: Any, x: Any) -> bool:

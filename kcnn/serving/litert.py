@@ -21,6 +21,7 @@ _BY_AXES = {
     keras.layers.AveragePooling3D: layers.AveragePooling,
 }
 _DILATED = (keras.layers.Conv3D, layers.TiledConv, layers.MLPConv, layers.SpectralConv)
+_MOST_UNROLLED = 512
 _WEIGHTED = ("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL")
 
 
@@ -87,7 +88,27 @@ def _substitute(layer: Any) -> Any:
         return stand_in.from_config(layer.get_config())
     if type(layer) in _DILATED and len(layer.kernel_size) == 3 and max(layer.dilation_rate) > 1:
         return _spread_kernel(layer)
+    if isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional):
+        return _unroll(layer)
     return layer
+
+
+def _unroll(layer: Any) -> keras.Layer:
+    """LiteRT's loops need a fixed batch size."""
+    shape = layer.input.shape
+    if shape[1] > _MOST_UNROLLED:
+        raise ExportError(
+            f"layer {layer.name} ({type(layer).__name__}) would be unrolled over {shape[1]:,} "
+            f"steps, and the limit is {_MOST_UNROLLED}; ONNX has none"
+        )
+    config = layer.get_config()
+    directions = [config[key]["config"] for key in ("layer", "backward_layer") if key in config]
+    for each in directions or [config]:
+        each["unroll"] = True
+    twin = type(layer).from_config(config)
+    twin.build(shape)
+    twin.set_weights(layer.get_weights())
+    return twin
 
 
 def _spread_kernel(layer: Any) -> keras.Layer:

@@ -1,7 +1,5 @@
 """Answers for new files or arrays, read exactly as training read its own."""
 
-import math
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,14 +17,12 @@ from kcnn.experiment.evaluation import require_finite
 from kcnn.models.saved import open_model
 from kcnn.runs import Run
 from kcnn.runs.sheets import draw_table, write_csv
-from kcnn.serving.folding import fold
-from kcnn.training.prediction import Predictor
+from kcnn.serving.engine import Engine
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_VALUES_AT_ONCE = 2**21
-_SAMPLES_AT_ONCE = 2048
+_BATCHES_AT_ONCE = 16
 _ROWS_SHOWN = 50
 
 Sheet = tuple[list[str], list[list[Any]]]  # a header and rows
@@ -108,8 +104,7 @@ class TrainedModel:
     def __init__(self, run: Any) -> None:
         source: Run | Path = run if isinstance(run, Path) else stored.find_run(run)
         model, self.card = open_model(source)
-        self._predictor = Predictor(fold(model))
-        self._turn = threading.Lock()  # one batch already keeps every core busy
+        self._engine = Engine(model)
 
     def stream(self, inputs: Any) -> Iterator[Predictions]:
         """The answers a batch at a time, in bounded memory.
@@ -117,10 +112,9 @@ class TrainedModel:
         Unreadable image and sound files are named in one error, after the answers for the others.
         """
         card, empty = self.card, True
-        size = min(max(_VALUES_AT_ONCE // math.prod(card.input_shape), 1), _SAMPLES_AT_ONCE)
+        size = _BATCHES_AT_ONCE * self._engine.batch_size
         for names, batch in read_inputs(inputs, card.reading, size):
-            with self._turn:
-                outputs = self._predictor.predict(batch)
+            outputs = self._engine.run(batch)
             require_finite(outputs, names)
             empty = False
             yield Predictions(names, outputs, card.class_names, card.target_names)
