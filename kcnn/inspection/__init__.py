@@ -16,7 +16,7 @@ from kcnn.inspection.features import compute_feature_maps, plot_feature_maps
 from kcnn.inspection.fields import measure_receptive_fields, plot_receptive_fields
 from kcnn.inspection.filters import plot_filters
 from kcnn.inspection.gradients import measure_gradient_norms, plot_gradient_norms
-from kcnn.inspection.invariance import Response, measure_invariance, plot_invariance
+from kcnn.inspection.invariance import Response, measure_invariance, plot_changes, plot_invariance
 from kcnn.inspection.mistakes import plot_mistakes, rank_mistakes
 from kcnn.inspection.operators import (
     compute_frequency_response,
@@ -53,6 +53,7 @@ __all__ = [
     "measure_invariance",
     "measure_receptive_fields",
     "plot_calibration",
+    "plot_changes",
     "plot_class_scores",
     "plot_confusion",
     "plot_differences",

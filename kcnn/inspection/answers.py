@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from kcnn.experiment.scores import BASELINES
-from kcnn.inspection.charts import spell_metric, spell_score
+from kcnn.inspection.charts import count, spell_metric, spell_score
+from kcnn.inspection.classes import score_classes
 from kcnn.inspection.curves import Verdict
 from kcnn.runs import OBJECTIVE_TAG, REASON_TAG, Run, higher_is_better
 from kcnn.training.metrics import accuracy_interval
@@ -11,7 +14,7 @@ from kcnn.training.metrics import accuracy_interval
 _FITS = {
     "over": "It over-fits: more data or more regularisation may do better.",
     "under": "It under-fits: longer training or a larger network may do better.",
-    "good": "It shows no sign of over- or under-fitting.",
+    "good": "It neither over- nor under-fits markedly.",
     "unknown": "",
 }
 
@@ -24,9 +27,13 @@ def find_headline(run: Run, metrics: Mapping[str, float]) -> str | None:
 
 
 def answer_for_run(
-    run: Run, metrics: Mapping[str, float], task: str, size: int, verdict: Verdict
+    run: Run,
+    metrics: Mapping[str, float],
+    task: str,
+    verdict: Verdict,
+    answers: tuple[np.ndarray, np.ndarray] | None,
 ) -> str:
-    """`size` is the number of samples behind the headline score, or 0 if that is unknown."""
+    """`answers` are the targets and predictions behind the headline score, if they are at hand."""
     if run.outcome != "finished":
         state = "is still running" if run.outcome == "running" else f"ended as {run.outcome}"
         return f"This run {state}. {run.tags.get(REASON_TAG, '')[:400]}".strip()
@@ -34,10 +41,12 @@ def answer_for_run(
         return "This run has no score on held-out data, so nothing says how good it is."
     value = metrics[name]
     sentence = f"The model's {spell_metric(name)} is {spell_score(name, value)}"
-    sentence += f" on {size:,} samples" * bool(size)
+    sentence += f" on {count(len(answers[0]), 'sample')}" if answers else ""
     margins = value, value
-    if size and name in ("test_accuracy", "val_accuracy"):
-        margins = accuracy_interval(value, size)
+    if answers and "accuracy" in name:
+        margins = accuracy_interval(value, len(answers[0]))
+        if "balanced" in name:
+            margins = score_classes(*answers).bound_balanced_accuracy()
         sentence += f" (95% interval {margins[0]:.1%} to {margins[1]:.1%})"
     rivals = {
         BASELINES.get(task, "baseline"): f"baseline_{name}",
@@ -47,7 +56,8 @@ def answer_for_run(
     if known := {rule: metrics[key] for rule, key in rivals.items() if key in metrics}:
         rule = max(known, key=lambda rule: sign * known[rule])
         better = all(sign * margin > sign * known[rule] for margin in margins)
-        link = "against" if better else "which is no better than"
+        doubt = "not clearly" if sign * value > sign * known[rule] else "no"
+        link = "against" if better else f"which is {doubt} better than"
         sentence += f", {link} {spell_score(name, known[rule])} for the {rule}"
     return f"{sentence}. {_FITS[verdict.fit]}".strip()
 

@@ -1,9 +1,11 @@
 """What all figures share: the width of a paper's column, one style, and a caption."""
 
 import io
+import re
 import warnings
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from os.path import commonprefix
 from typing import Any
 
 import matplotlib
@@ -75,6 +77,14 @@ def styled() -> AbstractContextManager[None]:
     return matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
 
 
+@contextmanager
+def any_script() -> Iterator[None]:
+    """In an SVG, the viewer's fonts supply the letters that matplotlib's lack."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
 class Chart(Figure):
     """A matplotlib figure that also says in words what it shows."""
 
@@ -88,8 +98,7 @@ class Chart(Figure):
 
     def as_svg(self) -> str:
         text = io.StringIO()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts will serve
+        with any_script():
             self.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
         return text.getvalue()
 
@@ -103,13 +112,27 @@ class Chart(Figure):
         self.legend(handles=named, loc="outside upper left", ncols=columns)
 
 
-def shorten(value: object, longest: int = 18) -> str:
+def shorten(value: object, longest: int = 18, tail: int | None = None) -> str:
     """On one line. The end stays, since names often differ only there."""
     text = "none" if value is None else show_cell(value)
     if len(text) <= longest:
         return text
-    tail = (longest - 1) // 3
+    tail = (longest - 1) // 3 if tail is None else tail
     return f"{text[: longest - 1 - tail]}…{text[len(text) - tail :]}"
+
+
+def abbreviate(values: Sequence[object], longest: int) -> list[str]:
+    """Short names that still tell the values apart. What all begin with goes first."""
+    names = [shorten(value, 1000) for value in values]
+    if len(set(names)) > 1 and max(map(len, names)) > longest:
+        start = commonprefix(names)  # noqa: RUF071 (these are no paths)
+        shared = len(re.sub(r"[A-Z]?[a-z]*\d*$", "", start))  # up to the last whole word
+        if 3 < shared < min(map(len, names)):
+            names = [f"…{name[shared:]}" for name in names]
+    for tail in None, 0, longest // 2, longest - 1:
+        if len(set(short := [shorten(name, longest, tail) for name in names])) == len(set(names)):
+            return short
+    return [f"{shorten(name, longest - 4)} #{place}" for place, name in enumerate(names)]
 
 
 def spell_metric(name: str) -> str:
@@ -134,8 +157,10 @@ def show_percent(axis: Axis) -> None:
     axis.set_major_formatter(lambda value, _: f"{round(100 * value, 6) + 0:g}%".replace("-", "−"))
 
 
-def show_whole(axis: Axis, most: int = 6) -> None:
-    axis.set_major_locator(ticker.MaxNLocator(most, integer=True, min_n_ticks=1))
+def show_whole(axis: Axis, most: int = 7) -> None:
+    axis.set_major_locator(
+        ticker.MaxNLocator(most, steps=(1, 2, 5, 10), integer=True, min_n_ticks=1)
+    )
 
 
 def show_logarithm(axes: Axes, which: str, values: Sequence[float]) -> None:
@@ -158,9 +183,9 @@ def _spell_tick(value: float) -> str:
     return f"{value:g}"
 
 
-def name_rows(axes: Axes, names: Sequence[object], longest: int = 18) -> None:
+def name_rows(axes: Axes, names: Sequence[object], longest: int = 26) -> None:
     """One row a name, from the top down."""
-    axes.set_yticks(range(len(names)), [shorten(name, longest) for name in names])
+    axes.set_yticks(range(len(names)), abbreviate(names, longest))
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)

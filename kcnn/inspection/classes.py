@@ -14,8 +14,8 @@ from kcnn.inspection.charts import (
     PALE,
     RED,
     Chart,
+    abbreviate,
     name_rows,
-    shorten,
     show_percent,
     styled,
 )
@@ -25,6 +25,7 @@ from kcnn.training.metrics import accuracy_interval
 _MOST_NAMED = 20
 _MOST_NUMBERED = 12
 _BINS = 10
+_FEWEST_JOINED = 10  # a line through fewer samples would draw their noise
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,18 @@ class ClassScores:
     recall: np.ndarray
     precision: np.ndarray
     f1: np.ndarray
+
+    def bound_balanced_accuracy(self) -> tuple[float, float]:
+        """A 95% interval for the mean recall, from each class's own by Zou and Donner's rule."""
+        recall, samples = self.recall[self.samples > 0], self.samples[self.samples > 0]
+        reach = _bound(recall, samples) - recall
+        below, above = np.linalg.norm(reach, axis=1) / len(recall)
+        return float(recall.mean() - below), float(recall.mean() + above)
+
+
+def _bound(shares: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    """The lower ends of the 95% intervals, and the upper ends."""
+    return np.transpose(list(map(accuracy_interval, shares, samples.tolist())))
 
 
 @dataclass(frozen=True)
@@ -88,7 +101,7 @@ def plot_confusion(y: Any, predicted: Any, class_names: Sequence[str] | None = N
     shown = np.arange(len(counts))
     if len(counts) > _MOST_NAMED:  # classes that are taken for each other stay side by side
         shown = np.array(list(dict.fromkeys(pairs[:10_000].ravel()))[:_MOST_NAMED])
-    labels = [shorten(names[index], 14) for index in shown]
+    labels = np.array(abbreviate(names, 14))[shown].tolist()
     chart = Chart("Confusion matrix", 3.4 if len(shown) > 4 else 2.4)
     axes = chart.subplots()
     part = shares[np.ix_(shown, shown)]
@@ -126,9 +139,9 @@ def plot_class_scores(y: Any, predicted: Any, class_names: Sequence[str] | None 
     """Recall and precision, worst class first, beside what guessing would get."""
     scores = score_classes(y, predicted)
     names = name_all(class_names, len(scores.samples))
-    ranked = [index for index in np.argsort(scores.f1, kind="stable") if scores.samples[index]]
+    ranked = [index for index in np.argsort(scores.recall, kind="stable") if scores.samples[index]]
     shown = ranked if len(ranked) <= _MOST_NAMED else [*ranked[:15], *ranked[-4:]]
-    labels = [names[index] for index in shown]
+    labels = np.array(abbreviate(names, 22))[shown].tolist()
     rows = np.arange(len(shown))
     if len(shown) < len(ranked):
         labels.insert(15, f"{len(ranked) - len(shown):,} more")
@@ -136,8 +149,7 @@ def plot_class_scores(y: Any, predicted: Any, class_names: Sequence[str] | None 
     chart = Chart("Scores by class", 0.9 + min(0.25, 2.5 / min(len(labels), 16)) * len(labels))
     axes = chart.subplots()
     recall, samples = scores.recall[shown], scores.samples[shown]
-    bounds = np.array([accuracy_interval(r, int(n)) for r, n in zip(recall, samples, strict=True)])
-    axes.hlines(rows, *bounds.T, color=BLUE, alpha=0.3, linewidth=3.5)
+    axes.hlines(rows, *_bound(recall, samples), color=BLUE, alpha=0.3, linewidth=3.5)
     axes.plot(recall, rows, "o", color=BLUE, label="recall")
     axes.plot(scores.precision[shown], rows, "D", color=RED, mfc="none", mew=0.9, label="precision")
     axes.plot(samples / scores.samples.sum(), rows, "|", color=GREY, ms=7, label="guessing")
@@ -145,8 +157,9 @@ def plot_class_scores(y: Any, predicted: Any, class_names: Sequence[str] | None 
     axes.set_xlim(-0.02, 1.03)
     show_percent(axes.xaxis)
     chart.add_key(axes)
+    hardest = f"“{names[shown[0]]}” is the hardest class: {recall[0]:.1%} of its samples are found."
     chart.caption = (
-        f"“{names[shown[0]]}” is the hardest class: {recall[0]:.1%} of its samples are found. "
+        f"{hardest if recall[0] < 1 else 'Every sample is found.'} "
         "Bands are 95% intervals of the recall. Guessing by the classes' shares would score the "
         "grey marks."
     )
@@ -159,11 +172,12 @@ def plot_calibration(y: Any, predicted: Any) -> Chart:
     found = measure_calibration(y, predicted)
     chart = Chart("Calibration", 3.1)
     axes, below = chart.subplots(2, sharex=True, height_ratios=(4, 1))
-    pairs = zip(found.accuracy, found.samples.tolist(), strict=True)
-    bounds = np.array([accuracy_interval(*pair) for pair in pairs])
+    bounds = _bound(found.accuracy, found.samples)
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=0.8, label="perfect calibration")
-    axes.vlines(found.confidence, *bounds.T, color=BLUE, alpha=0.3, linewidth=3.5)
-    axes.plot(found.confidence, found.accuracy, "o-", color=BLUE, label="model", clip_on=False)
+    axes.vlines(found.confidence, *bounds, color=BLUE, alpha=0.3, linewidth=3.5)
+    axes.plot(found.confidence, found.accuracy, "o", color=BLUE, label="model", clip_on=False)
+    joined = np.where(found.samples >= _FEWEST_JOINED, found.accuracy, np.nan)
+    axes.plot(found.confidence, joined, color=BLUE)
     axes.set(ylabel="accuracy", xlim=(0, 1.01), ylim=(0, 1.01))
     axes.grid(axis="y")
     middles = (np.minimum(found.confidence * _BINS, _BINS - 1).astype(int) + 0.5) / _BINS

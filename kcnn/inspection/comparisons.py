@@ -36,9 +36,10 @@ def read_study(study: Any) -> tuple[str, list[Finding], list[Finding]]:
         for row in found["rows"]
         if "mean" in row
     ]
+    short = shorten_options([option.label for option in options])
     differences = [
         Finding(
-            name_pair(label_option(each["first"]), label_option(each["second"])),
+            " − ".join(short[label_option(each[side])] for side in ("first", "second")),
             each["difference"],
             each["interval"],
             is_real=each["is_real"],
@@ -48,8 +49,9 @@ def read_study(study: Any) -> tuple[str, list[Finding], list[Finding]]:
     return found["metric"], options, differences
 
 
-def name_pair(first: str, second: str) -> str:
-    return f"{charts.shorten(first, 16)} − {charts.shorten(second, 16)}"
+def shorten_options(labels: list[str]) -> dict[str, str]:
+    """So that two fit on a row."""
+    return dict(zip(labels, charts.abbreviate(labels, 16), strict=True))
 
 
 def plot_options(study: Any) -> Chart:
@@ -64,13 +66,15 @@ def plot_differences(study: Any) -> Chart:
     return draw_differences(differences, metric)
 
 
-def _start(heading: str, findings: Sequence[Finding]) -> tuple[Chart, Any, Sequence[Finding]]:
+def _start(
+    heading: str, findings: Sequence[Finding], longest: int
+) -> tuple[Chart, Any, Sequence[Finding]]:
     shown = findings[:MOST_ROWS]
     if not shown:
         raise NotApplicableError("There is nothing to compare.")
     chart = Chart(heading, 0.75 + min(0.3, 3.4 / len(shown)) * len(shown))
     axes = chart.subplots()
-    charts.name_rows(axes, [each.label for each in shown], 35)
+    charts.name_rows(axes, [each.label for each in shown], longest)
     axes.locator_params(axis="x", nbins=4)
     if len(shown) < len(findings):
         chart.caption = f" These are the first {len(shown)} of {len(findings):,}."
@@ -79,7 +83,7 @@ def _start(heading: str, findings: Sequence[Finding]) -> tuple[Chart, Any, Seque
 
 @styled()
 def draw_options(options: Sequence[Finding], metric: str) -> Chart:
-    chart, axes, shown = _start("Scores", options)
+    chart, axes, shown = _start("Scores", options, 26)
     for row, option in enumerate(shown):
         if option.interval:
             ends = np.clip(option.interval, 0, 1 if "accuracy" in metric else None)
@@ -96,7 +100,7 @@ def draw_options(options: Sequence[Finding], metric: str) -> Chart:
 
 @styled()
 def draw_differences(differences: Sequence[Finding], metric: str) -> Chart:
-    chart, axes, shown = _start("Paired differences", differences)
+    chart, axes, shown = _start("Paired differences", differences, 35)
     factor = 100 if "accuracy" in metric else 1
     axes.axvline(0, color=INK, linewidth=0.7)
     for row, each in enumerate(shown):

@@ -12,8 +12,8 @@ from kcnn.inspection.charts import (
     COLOURS,
     RED,
     Chart,
+    abbreviate,
     label_scores,
-    shorten,
     show_logarithm,
     show_whole,
     spell_metric,
@@ -45,7 +45,9 @@ def read_curves(history: Any) -> Curves:
     if not isinstance(history, Mapping):
         names = dict.fromkeys(name for logs in history for name in logs)
         history = {name: [logs.get(name, math.nan) for logs in history] for name in names}
-    return {name: np.asarray(values, "float64") for name, values in history.items() if len(values)}
+    curves = {name: np.asarray(values, "float64") for name, values in history.items()}
+    # MLflow stores infinity as the largest number.
+    return {name: np.where(abs(v) < 1e300, v, np.nan) for name, v in curves.items() if len(v)}
 
 
 def judge_fit(
@@ -79,12 +81,14 @@ def judge_fit(
         if metric == "accuracy":
             train, held, trivial = 1 - train, 1 - held, 1 - trivial
             least = _GAP + chance * math.sqrt(held * (1 - held))
+        elif (easier := scores.get(f"baseline_{metric}")) and math.isfinite(trivial):
+            train *= trivial / easier  # under a trend, later values are larger and so are errors
         if held > _RATIO * train + chance * held * (metric != "accuracy") and held - train > least:
             return Verdict("over", f"Over-fitting: {gap}. {_AGAINST_OVER}")
-        if train > 0.8 * trivial:
-            reason = f"{gap}, little better than the trivial baseline or worse"
-            return Verdict("under", f"Under-fitting: {reason}. {_AGAINST_UNDER}")
         close = held < 1.25 * train and (metric != "accuracy" or train > 0.02)
+        if train > (0.5 if close else 0.8) * trivial:
+            reason = f"{gap}, so over half of the trivial baseline's error remains"
+            return Verdict("under", f"Under-fitting: {reason}. {_AGAINST_UNDER}")
     if watched and rise > _RISE + 1 / math.sqrt(validation_size or math.inf):
         best = curves[watched].argmin() + 1
         reason = f"{followed} was lowest in epoch {best}, and ended {rise:.0%} higher"
@@ -92,7 +96,7 @@ def judge_fit(
     if close and fall > _STILL_FALLING:
         reason = f"{gap}, and " * bool(gap) + f"{followed} was still falling at the end"
         return Verdict("under", f"Under-fitting: {reason}. {_AGAINST_UNDER}")
-    return Verdict("good", f"No sign of over- or under-fitting{': ' * bool(gap)}{gap}.")
+    return Verdict("good", f"No marked over- or under-fitting{': ' * bool(gap)}{gap}.")
 
 
 _AGAINST_OVER = "Try more data, augmentation, dropout, weight decay or early stopping."
@@ -153,8 +157,12 @@ def plot_overlaid_curves(histories: Mapping[str, Sequence[Any]], metric: str) ->
             groups[name] = np.array([each[: min(map(len, found))] for each in found])
     if not groups:
         raise NotApplicableError(f"No run has {metric} by epoch.")
-    columns = max(1, min(4, 52 // (7 + max(len(shorten(name, 44)) for name in groups))))
-    chart = Chart("Learning curves", 2.3 + 0.16 * -(-len(groups) // columns))
+    labels = abbreviate(list(groups), 44)
+    columns = max(1, min(4, 66 // (6 + max(map(len, labels)))))
+    title = spell_metric(metric) if metric.startswith("val_") else f"training {metric}"
+    chart = Chart(
+        f"{title[0].upper()}{title[1:]} by epoch", 2.3 + 0.16 * -(-len(groups) // columns)
+    )
     axes, lines = chart.subplots(), []
     for name, values in groups.items():
         colour = COLOURS[list(histories).index(name)]
@@ -165,7 +173,6 @@ def plot_overlaid_curves(histories: Mapping[str, Sequence[Any]], metric: str) ->
     axes.grid(axis="y")
     show_whole(axes.xaxis)
     label_scores(axes.yaxis, metric)
-    labels = [shorten(name, 44) for name in groups]
     chart.legend(lines, labels, loc="outside upper left", ncols=columns)
     chart.caption = "Each line is a mean over runs, and its band runs from the worst to the best."
     if len(histories) > len(COLOURS):

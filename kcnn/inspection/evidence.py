@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from kcnn.data.dataset import Kind
 from kcnn.errors import DataError
-from kcnn.inspection.charts import GREY, Chart, shorten, styled
+from kcnn.inspection.charts import Chart, abbreviate, styled
 from kcnn.inspection.gallery import Gallery, aspect_of, infer_kind
 from kcnn.inspection.outputs import as_probabilities, name_all
 from kcnn.inspection.probe import NotApplicableError, Probe, Stage, as_array
@@ -96,14 +96,11 @@ def plot_grad_cam(
     columns = 2 if kind == "series" else 4
     if values:
         rows = outputs.reshape(len(outputs), -1)
-        texts = [", ".join(f"{value:.4g}" for value in row[:4]) for row in rows]
+        texts = [(", ".join(f"{v:.4g}" for v in row[:3]), ", …" * (len(row) > 3)) for row in rows]
     else:
         probabilities = as_probabilities(outputs)
-        names = name_all(class_names, probabilities.shape[1])
-        texts = [
-            f"{shorten(names[row.argmax()], 60 // columns - 5)} ({row.max():.0%})"
-            for row in probabilities
-        ]
+        names = abbreviate(name_all(class_names, probabilities.shape[1]), 64 // columns)
+        texts = [(names[row.argmax()], f", {row.max():.0%}") for row in probabilities]
     gallery = Gallery("Grad-CAM" if stage else "Gradient × input")
     for start in range(0, len(maps), columns):
         group = range(len(maps))[start : start + columns]
@@ -115,7 +112,7 @@ def plot_grad_cam(
         boxes = gallery.add_tiles(len(group), columns, 0.36 if kind == "series" else aspect, 1)
         for box, index in zip(boxes, group, strict=True):
             gallery.show(box, probe.samples[index], kind, maps[index])
-            gallery.write(box, shorten(texts[index], 64 // columns), colour=GREY)
+            gallery.write(box, *texts[index])
     places = "Shaded steps" if kind == "series" else "Bright places"
     effect = "move the answer most" if values else "speak for the answer"
     seen = f", as {stage.name} sees them" if stage else ""

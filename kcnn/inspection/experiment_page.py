@@ -79,10 +79,10 @@ class _Ranking:
                 shared &= set(seeds)
                 paired.append(index)
         scores = [_as_scores([self._seeds[i][seed] for seed in sorted(shared)]) for i in paired]
-        found = []
+        found, short = [], comparisons.shorten_options(self._labels)
         for each in compare_pairs(scores, _ALPHA) if len(paired) > 1 else ():
             first, second = paired[each.first], paired[each.second]
-            label = comparisons.name_pair(self._labels[first], self._labels[second])
+            label = f"{short[self._labels[first]]} − {short[self._labels[second]]}"
             found.append(
                 (first, second, Finding(label, each.mean, each.interval, (), each.is_real))
             )

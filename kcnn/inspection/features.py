@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from kcnn.data.dataset import Kind
-from kcnn.inspection.charts import Chart, shorten, styled
+from kcnn.inspection.charts import Chart, styled
 from kcnn.inspection.gallery import Gallery, as_plane, aspect_of, infer_kind, stretch
 from kcnn.inspection.probe import Probe, as_array, thin
 
@@ -29,7 +29,7 @@ def plot_feature_maps(model: keras.Model, x: Any, *, kind: Kind | None = None) -
     gallery = Gallery("Feature maps")
     for name, output in [("input", None), *((stage.name, stage.output) for stage in shown)]:
         maps = probe.samples[0] if output is None else as_array(output)[0]
-        gallery.add_line(f"{shorten(name, 36)}   {'×'.join(map(str, maps.shape))}")
+        gallery.add_line(f"{name}, {'×'.join(map(str, maps.shape))}")
         count = 1 if output is None else min(columns, maps.shape[-1])
         boxes = gallery.add_tiles(count, columns, 0.14 if kind == "series" else aspect)
         if output is None:
@@ -45,8 +45,8 @@ def plot_feature_maps(model: keras.Model, x: Any, *, kind: Kind | None = None) -
         for box, plane in zip(boxes, planes, strict=True):
             gallery.paint(box, plane, cmap="viridis")
     return gallery.finish(
-        "One sample on its way through the network: the channels that vary most, after "
-        "normalisation and activation, each on its own scale."
+        "One sample on its way through the network: the channels that vary most, after any "
+        "normalisation and activation that follow, each on its own scale."
         + " Each row of a strip is a channel." * (kind == "series")
         + f" These are {len(shown)} of {len(stages)} layers." * (len(shown) < len(stages))
     )

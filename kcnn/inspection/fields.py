@@ -8,9 +8,11 @@ import numpy as np
 
 from kcnn.data.dataset import Kind
 from kcnn.inspection.charts import BLUE, GREY, PALE, Chart, name_rows, shorten, show_whole, styled
-from kcnn.inspection.gallery import as_plane, infer_kind
+from kcnn.inspection.gallery import as_plane, aspect_of, infer_kind
 from kcnn.inspection.probe import Probe, Stage, thin
 from kcnn.models.anatomy import dissect
+from kcnn.models.graphs import copy_layers, graph_of
+from kcnn.models.saved import list_layers
 
 _SHARE = 0.95
 _MOST_LAYERS = 12
@@ -33,8 +35,7 @@ def measure_receptive_fields(
     """For up to `most` convolutions and poolings, averaged over the samples in `x`."""
     probe = Probe(model, x)
     stages = probe.require_stages()
-    has_graph = isinstance(model, keras.Function | keras.Sequential)
-    theory = {facts.name: facts.receptive_field for facts in dissect(model)} if has_graph else {}
+    theory = _derive_fields(model, probe.samples.shape[1:]) if graph_of(model) else {}
     causal = any(getattr(stage.layer, "padding", None) == "causal" for stage in stages)
     fields = []
     for stage in thin(stages, most):
@@ -46,6 +47,18 @@ def measure_receptive_fields(
         measured = tuple(map(_measure_width, profiles))
         fields.append(ReceptiveField(stage.name, theory.get(stage.name), measured, influence))
     return fields
+
+
+def _derive_fields(model: keras.Model, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    graphs = filter(graph_of, list_layers(model))
+    if all(None not in graph.inputs[0].shape[1:] for graph in graphs):
+        return {facts.name: facts.receptive_field for facts in dissect(model)}
+    # Padding depends on sizes, so a model that takes any size is copied at this one.
+    inputs, met = keras.Input(shape), list[Any]()  # every layer is noted, and none left out
+    outputs, copies = copy_layers(model, inputs, leave_out=met.append)  # type: ignore[arg-type]
+    originals = dict.fromkeys(layer for layer in met if isinstance(layer, keras.Layer))
+    fields = _derive_fields(keras.Model(inputs, outputs), shape)
+    return {a.name: fields[b.name] for a, b in zip(originals, copies, strict=True)}
 
 
 def _measure_influence(probe: Probe, stage: Stage, causal: bool) -> np.ndarray:
@@ -88,6 +101,7 @@ def plot_receptive_fields(model: keras.Model, x: Any, *, kind: Kind | None = Non
         else:
             plane = np.sqrt(as_plane(field.influence, kind))
             panel.imshow(plane, cmap="Blues", vmin=0, interpolation="none", aspect="auto")
+            panel.set_box_aspect(aspect_of(sizes, kind))
     axes, rows = below.subplots(), range(len(fields))
     theory = [field.theoretical[0] if field.theoretical else np.nan for field in fields]
     handles = [

@@ -8,13 +8,14 @@ import keras
 import numpy as np
 
 from kcnn.data.dataset import Kind
-from kcnn.inspection.charts import COLOURS, PALE, Chart, shorten, styled
+from kcnn.inspection.charts import BLUE, PALE, Chart, styled
 from kcnn.inspection.gallery import Box, Gallery, as_plane, aspect_of, infer_kind
 from kcnn.inspection.outputs import name_all
 from kcnn.inspection.probe import NotApplicableError, Probe, as_array
 
 _MOST_FILTERS = 64
 _MOST_TEMPLATES = 20
+_SIGNS = "Red is positive and blue negative."
 
 
 def read_kernel(layer: keras.Layer) -> np.ndarray:
@@ -68,49 +69,51 @@ def plot_filters(
         if call.layer is not layer
         for weight in call.layer.weights
     )
-    shown = filters[: _MOST_TEMPLATES if dense else _MOST_FILTERS // (1 if kind == "image" else 2)]
+    shown = filters[
+        : _MOST_TEMPLATES if dense else _MOST_FILTERS // {"series": 2, "volume": 8}.get(kind, 1)
+    ]
     labels = name_all(names if names and len(names) == len(filters) else None, len(filters))
     sizes = kernel.shape[:-2]
     sliced = kind == "volume" and not dense
-    aspect = sizes[1] / (sizes[0] * sizes[2]) if sliced else aspect_of(sizes, kind)
-    columns = 3 if sliced else 4 if kind == "series" or len(shown) <= 12 else 5 if dense else 8
+    aspect = 0.9 * sizes[1] / (sizes[0] * sizes[2]) if sliced else aspect_of(sizes, kind)
+    columns = 2 if sliced else 4 if kind == "series" or len(shown) <= 8 else 5 if dense else 8
     columns = 5 if dense and len(shown) == 10 and kind != "series" else columns
     gallery = Gallery("Class templates" if templates else "First-layer filters")
     boxes = gallery.add_tiles(len(shown), columns, aspect, lines=int(templates))
     for box, weights, label in zip(boxes, shown, labels, strict=False):
         _draw(gallery, box, weights / (np.abs(weights).max() or 1), kind, sliced)
         if templates:
-            gallery.write(box, shorten(label, 60 // columns))
+            gallery.write(box, label)
     channels = kernel.shape[-2]
     some = f"The first {len(shown)} of the" if len(shown) < len(filters) else "The"
     what = "templates" if templates else "units" if dense else "filters"
+    what = what if layer.trainable else f"frozen {what}"
     if kind == "series":
-        key = "The grey line is zero." + " Each channel has a colour." * (channels > 1)
+        key = "The grey line is zero." if channels == 1 else f"Each row is a channel. {_SIGNS}"
     elif kind == "image" and channels == 3:
         key = "Grey is zero."
     else:
-        key = "Red is positive and blue negative." + " Of several channels, the strongest." * (
-            channels > 1
-        )
+        key = _SIGNS + " Of several channels, the strongest." * (channels > 1)
     return gallery.finish(
-        f"{some} {len(filters)} {what} of {layer.name}, {'×'.join(map(str, sizes))}, each on its "
-        f"own scale{', slice by slice' * sliced}. {key}"
+        f"{some} {len(filters)} {what} of {layer.name}, of size {'×'.join(map(str, sizes))}, "
+        f"each on its own scale{', slice by slice' * sliced}. {key}"
     )
 
 
 def _draw(gallery: Gallery, box: Box, weights: np.ndarray, kind: Kind, sliced: bool) -> None:
     """`weights` run from -1 to 1."""
-    if kind == "series":
-        lines = np.column_stack([0 * weights[:, 0], weights[:, :6]])
-        gallery.trace(box, (lines + 1) / 2, (PALE, *COLOURS))
+    if kind == "series" and weights.shape[1] == 1:
+        gallery.trace(box, (np.hstack([0 * weights, weights]) + 1) / 2, (PALE, BLUE))
         return
     if kind == "image" and weights.shape[-1] == 3:
         gallery.paint(box, (weights + 1) / 2)
         return
     channel = weights[..., np.square(weights).reshape(-1, weights.shape[-1]).sum(axis=0).argmax()]
-    planes = list(channel) if sliced else [as_plane(channel, kind)]
+    planes = (
+        list(channel) if sliced else [weights.T if kind == "series" else as_plane(channel, kind)]
+    )
     width, strongest = box.width / len(planes), np.abs(planes).max() or 1
     for index, plane in enumerate(planes):
-        part = box._replace(left=box.left + index * width, width=width)
+        part = box._replace(left=box.left + index * width, width=width * (0.9 if sliced else 1))
         gallery.paint(part, plane / strongest, cmap="RdBu_r", vmin=-1)
         gallery.frame(part)

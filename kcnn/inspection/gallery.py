@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Rectangle
+from matplotlib.textpath import text_to_path
 from scipy import ndimage
 
 from kcnn.data.dataset import Kind
-from kcnn.inspection.charts import COLOURS, INK, PALE, WIDTH, Chart
+from kcnn.inspection.charts import COLOURS, INK, PALE, WIDTH, Chart, any_script, shorten
 
 GAP = 0.06  # inches
 LINE = 0.125  # the height of a line of text
@@ -69,8 +71,8 @@ class Gallery:
         self._bottom = 0.02
 
     def add_line(self, text: str) -> None:
-        self.write(Box(0.02, self._bottom, WIDTH, 0), text)
-        self._bottom += LINE + 0.02
+        self.write(Box(0.02, self._bottom - 0.015, WIDTH - 0.04, 0), text)
+        self._bottom += LINE + 0.025
 
     def add_tiles(self, count: int, columns: int, aspect: float, lines: int = 0) -> list[Box]:
         """Places for tiles, each with room for this many lines beneath it."""
@@ -83,9 +85,17 @@ class Gallery:
         self._bottom += -(-count // columns) * pitch
         return boxes
 
-    def write(self, box: Box, text: str, line: int = 0, colour: str = INK) -> None:
+    def write(self, box: Box, text: str, tail: str = "", line: int = 0, colour: str = INK) -> None:
+        """Beneath the box. `text` is shortened until it fits there together with `tail`."""
+        font = FontProperties(size=7.5)
+        for longest in range(min(len(text), 60), -1, -1):
+            fitted = shorten(text, max(longest, 1)) + tail
+            with any_script():
+                points, *_ = text_to_path.get_text_width_height_descent(fitted, font, False)
+            if points / 72 <= box.width + GAP / 3:
+                break
         baseline = box.top + box.height + (line + 1) * LINE - 0.005
-        self.axes.text(box.left, baseline, text, size=7.5, color=colour)
+        self.axes.text(box.left, baseline, fitted, fontproperties=font, color=colour)
 
     def paint(self, box: Box, plane: np.ndarray, **options: Any) -> None:
         shrink = [min(1, _MOST_PIXELS / size) for size in plane.shape[:2]]
@@ -111,18 +121,23 @@ class Gallery:
         self.frame(box)
 
     def show(
-        self, box: Box, sample: np.ndarray, kind: Kind, heat: np.ndarray | None = None
+        self,
+        box: Box,
+        sample: np.ndarray,
+        kind: Kind,
+        heat: np.ndarray | None = None,
+        among: Sequence[np.ndarray] = (),
     ) -> None:
-        """`heat` has the sample's spatial shape, and runs from 0 to 1."""
+        """`heat` runs from 0 to 1 over the sample. Samples `among` each other share a scale."""
         if kind == "series":
             if heat is not None:
-                self.paint(box, heat[None], cmap="YlOrRd", vmax=1.7)
-            lines = stretch(sample) if sample.shape[1] == 1 else _stack(sample[:, :6])
+                self.paint(box, heat[None], cmap="Oranges", vmax=1.7)
+            lines = _stack(np.concatenate([sample, *among])[:, :6])[: len(sample)]
             self.trace(box, lines, COLOURS if heat is None else [INK] * lines.shape[1])
             return
-        plane = as_plane(sample, kind)
+        planes = np.array([as_plane(each, kind) for each in (sample, *among)])
         exact = sample.dtype == np.uint8 and kind == "image"
-        plane = plane / 255 if exact else stretch(plane)
+        plane = planes[0] / 255 if exact else stretch(planes)[0]
         coloured = kind == "image" and plane.shape[-1] in (3, 4)
         plane = plane[..., :3] if coloured else plane.mean(axis=-1)
         if heat is None:

@@ -80,7 +80,7 @@ def plot_gradient_norms(
     logs = [{NORM_PREFIX + name: norm for name, norm in norms.items()} for norms in epochs]
     first = np.array(list(epochs[0].values())).clip(1e-30)
     spread = f"The layers' gradients lie within a factor of {first.max() / first.min():,.1f}"
-    chart.caption = " ".join(diagnose_gradients(logs)) or (
-        f"{spread}{' in the first epoch' * (history is not None)}. The input is at the top."
-    )
+    spread += " in the first epoch" * (history is not None) + ". The input is at the top."
+    usual = spread if len(first) > 1 else "Only one layer learns a kernel."
+    chart.caption = " ".join(diagnose_gradients(logs)) or usual
     return chart

@@ -7,8 +7,10 @@ from typing import Any
 import keras
 import numpy as np
 
+from kcnn.data.dataset import Kind
 from kcnn.errors import KcnnError, suggest
 from kcnn.inspection.charts import COLOURS, Chart, shorten, show_percent, styled
+from kcnn.inspection.gallery import Gallery, aspect_of, infer_kind
 from kcnn.inspection.outputs import as_probabilities, holds_classes, read_classes, read_values
 from kcnn.inspection.probe import NotApplicableError, read_samples
 from kcnn.models.scales import Scale
@@ -177,3 +179,25 @@ def plot_invariance(responses: Sequence[Response] | Mapping[str, Sequence[Respon
             changed = 1 - (nudged[0].consistency or 0)
             chart.caption += f" A shift of one cell changes {changed:.1%} of the answers."
     return chart
+
+
+@styled()
+def plot_changes(
+    x: Any, changes: Mapping[str, Sequence[float]] | None = None, *, kind: Kind | None = None
+) -> Chart:
+    """The first samples of `x` under the last strength of each change."""
+    x = np.asarray(x)
+    changes = choose_changes(x.shape[1:-1]) if changes is None else changes
+    kind, shown = infer_kind(x, kind), {"original": x[:3]}
+    for change, strengths in changes.items():
+        changed = apply_change(x, change, strengths[-1])[:3]
+        shown[change] = changed.clip(0, 255).astype("uint8") if x.dtype == np.uint8 else changed
+    gallery, rows = Gallery("The changes"), len(x[:3])
+    for row in range(rows):
+        aspect = max(aspect_of(x.shape[1:-1], kind), 0.7)
+        boxes = gallery.add_tiles(len(shown), len(shown), aspect, lines=int(row == rows - 1))
+        for box, samples in zip(boxes, shown.values(), strict=True):
+            gallery.show(box, samples[row], kind, among=[each[row] for each in shown.values()])
+    for box, name in zip(boxes, shown, strict=True):
+        gallery.write(box, name)
+    return gallery.finish("Each change at its greatest strength. The edge's values fill any gap.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from kcnn.data.dataset import Kind, Split
 from kcnn.errors import DataError
-from kcnn.inspection.charts import INK, RED, Chart, shorten, styled
+from kcnn.inspection.charts import INK, RED, Chart, abbreviate, styled
 from kcnn.inspection.gallery import Gallery, aspect_of, infer_kind, stretch
 from kcnn.inspection.outputs import holds_classes, name_all, read_classes, read_values
 from kcnn.inspection.probe import NotApplicableError
@@ -53,17 +53,17 @@ def plot_mistakes(
     kind, futures = infer_kind(x, kind), []
     aspect = aspect_of(x.shape[1:-1], kind)
     columns = 3 if aspect < 0.7 else 4
-    longest = 60 // columns
     if holds_classes(y):
         y, probabilities = read_classes(y, predicted)
-        names = name_all(names, probabilities.shape[1])
+        names = abbreviate(name_all(names, probabilities.shape[1]), 16)
         texts = [
-            (names[actual], f"{shorten(names[row.argmax()], longest - 5)} ({row.max():.0%})")
+            ((names[actual], ""), (names[row.argmax()], f", {row.max():.0%}"))
             for actual, row in zip(y[worst], probabilities[worst], strict=True)
         ]
         caption = (
             "The samples whose own class got the least probability. Beneath each are its label "
-            "and, in red, the model's answer. Wrong labels tend to turn up here."
+            "and, in red, the model's answer with its probability. Wrong labels tend to turn up "
+            "here."
         )
     else:
         y, predicted = read_values(y, predicted)
@@ -71,9 +71,9 @@ def plot_mistakes(
         texts = []
         for index, sample in zip(worst, x, strict=True):
             step, target = np.unravel_index(errors[index].argmax(), errors.shape[1:])
-            name = f"{shorten(names[target], longest - 7)}: " * (len(names) > 1)
+            name = f"{names[target]}: " * (len(names) > 1)
             at = index, step, target
-            texts.append((f"{name}{y[at]:.4g}", f"{name}{predicted[at]:.4g}"))
+            texts.append(((name, f"{y[at]:.4g}"), (name, f"{predicted[at]:.4g}")))
             if target_channels:
                 past = sample[:, target_channels[target]]
                 futures.append(_continue(past, y[index, :, target], predicted[index, :, target]))
@@ -88,8 +88,8 @@ def plot_mistakes(
             gallery.trace(box, futures[place], (INK, RED))
         else:
             gallery.show(box, x[place], kind)
-        gallery.write(box, shorten(actual, longest))
-        gallery.write(box, answer, line=1, colour=RED)
+        gallery.write(box, *actual)
+        gallery.write(box, *answer, line=1, colour=RED)
     return gallery.finish(caption)
 
 

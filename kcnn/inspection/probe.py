@@ -1,7 +1,7 @@
 """Watches a Keras model run. This needs no graph, so nested and subclassed models work too."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
@@ -175,7 +175,9 @@ class Probe:
 
     def pull_back(self, output: tf.Tensor, weights: np.ndarray, source: tf.Tensor) -> np.ndarray:
         """The gradient of the sum of `weights * output` with respect to `source`."""
-        gradient = self.tape.gradient(output, source, tf.cast(weights, output.dtype))
+        gradient = None
+        with suppress(LookupError):  # an operation that defines no gradient
+            gradient = self.tape.gradient(output, source, tf.cast(weights, output.dtype))
         if gradient is None:
             raise NotApplicableError("The model's output has no gradient.")
         return as_array(gradient)

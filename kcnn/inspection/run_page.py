@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import keras
@@ -25,6 +24,7 @@ from kcnn.inspection.mistakes import plot_mistakes
 from kcnn.inspection.page import Page, Section, Table
 from kcnn.inspection.probe import NotApplicableError, list_layers
 from kcnn.runs import DATA_NAME_TAG, Run
+from kcnn.runs.names import spell_value
 from kcnn.training.metrics import score
 from kcnn.training.prediction import Predictor
 
@@ -66,19 +66,20 @@ def describe_run(run: Run, data: Any = None, convolution: str | None = None) -> 
         subject.show_answers(),
         Section("Training", training),
         Section("Inside the model", subject.show_insides() if subject.model else []),
-        Section("Changed inputs", draw(subject.show_invariance) if subject.split else []),
+        Section("Changed inputs", subject.show_invariance()),
     ]
     if operator:
         charts = [operators.plot_matrix(operator), operators.plot_frequency_response(operator)]
         sections.append(Section(f"The convolution {operator.name}", charts))
-    options = [[path, "none" if v is None else v] for path, v in sorted(run.params.items())]
+    options = [[path, spell_value(value)] for path, value in sorted(run.params.items())]
     recipe = Table("All options", ["option", "value"], options, folded=True)
     sections.append(Section("Recipe", tables=[recipe] if options else []))
+    answers = (subject.split.y, subject.predicted) if subject.split else None
     return Page(
         "run",
         run.name,
         [run.tags.get(DATA_NAME_TAG, run.experiment), run.id[:8]],
-        answer_for_run(run, subject.metrics, subject.task, subject.size, verdict),
+        answer_for_run(run, subject.metrics, subject.task, verdict, answers),
         sections,
         highlight_run(run, subject.metrics),
         subject.notes,
@@ -103,7 +104,6 @@ class _Subject:
         self.notes: list[str] = []
         self.model: Any = None
         self.split: Split | None = None  # held out
-        self.size = 0  # of the split that the headline scores come from, where it is known
         self._final: dict[str, float] = {}
         self._validation_size: int | None = None
 
@@ -120,10 +120,10 @@ class _Subject:
         assert self.record
         if data is not None:
             self.split = read_labelled(data, self.record.reading, self.record.class_names)
+            self.predicted = self._predictor.predict_split(self.split)
             found = score(self.predicted, self.split.y)
             self.metrics |= {f"test_{name}": value for name, value in found.items()}
             self.metrics |= self.baselines.score(self.split, "test")
-            self.size = len(self.split)
             self.notes.append("The test scores and the figures are of the data that was named.")
             return
         try:
@@ -132,22 +132,19 @@ class _Subject:
             self.notes.append(f"The figures that need the data are left out. {error}")
             return
         self.split = dataset.test or dataset.validation
-        self.size = len(self.split or ())
-        if not self.split:
+        if self.split:
+            self.predicted = self._predictor.predict_split(self.split)
+        else:
             self.notes.append("The run held out no data, so the figures that need it are left out.")
         if dataset.validation:
-            chosen = self._choose(dataset.train, _TRAINING_SAMPLES)
-            found = score(
-                self._predictor.predict(dataset.train.take(chosen)), dataset.train.y[chosen]
-            )
+            train, chosen = dataset.train, self._choose(dataset.train, _TRAINING_SAMPLES)
+            some = Split(train.samples, train.rows[chosen], train.y[chosen])
+            found = score(self._predictor.predict_split(some), some.y)
+            trivial = score(self.baselines.guess(some)["baseline"], some.y)
+            found |= {f"baseline_{name}": value for name, value in trivial.items()}
             held = ("val_", "baseline_val_")
             self._final = found | {k: v for k, v in self.metrics.items() if k.startswith(held)}
             self._validation_size = len(dataset.validation)
-
-    @cached_property
-    def predicted(self) -> np.ndarray:
-        assert self.split
-        return self._predictor.predict_split(self.split)
 
     def _choose(self, split: Split, most: int) -> np.ndarray:
         flops, size = self.metrics.get("flops", 0), math.prod(split.samples.shape[1:])
@@ -215,11 +212,9 @@ class _Subject:
         quantities = self.task != "classification"
         return [
             *draw(lambda: plot_grad_cam(network, x, self.names, values=quantities, kind=kind)),
+            *draw(lambda: plot_feature_maps(network, x, kind=kind)),
             *filters,
-            *draw(
-                lambda: plot_feature_maps(network, x, kind=kind),
-                lambda: plot_receptive_fields(network, x, kind=kind),
-            ),
+            *draw(lambda: plot_receptive_fields(network, x, kind=kind)),
         ]
 
     def _choose_varied(self, split: Split) -> np.ndarray:
@@ -233,10 +228,10 @@ class _Subject:
             order = order[np.argsort(turns, kind="stable")]
         return order[: max(8, len(self._choose(split, _FIELD_SAMPLES)))]
 
-    def show_invariance(self) -> Chart:
-        assert self.split
-        if self.task == "forecast":
-            raise NotApplicableError("Moving a window would change what its forecast should be.")
+    def show_invariance(self) -> list[Chart]:
+        # Moving a window would change what its forecast should be.
+        if not self.split or self.task == "forecast" or max(self.split.samples.shape[1:-1]) < 2:
+            return []
         chosen = self._choose(self.split, _CHANGED_SAMPLES)
         changes = invariance.choose_changes(self.split.samples.shape[1:-1])
         if self.kind == "sound":  # a spectrogram's axes have different units
@@ -245,4 +240,4 @@ class _Subject:
         responses = invariance.measure_invariance(self.model, x, y, changes=changes)
         chart = invariance.plot_invariance(responses)
         chart.caption = f"On {len(chosen):,} held-out samples. {chart.caption}"
-        return chart
+        return [chart, invariance.plot_changes(x, changes, kind=self.kind)]

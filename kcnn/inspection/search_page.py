@@ -31,7 +31,8 @@ def describe_search(run: Run, data: Any = None, convolution: str | None = None) 
         page.notes.append(f"This search is {run.outcome}: these are its trials so far.")
     if runs.FINAL_TAG in run.tags or data is not None or convolution:
         final = describe_run(Store.open().find_model(run.id), data, convolution)
-        page.answer += f" {final.answer.replace('The model', 'The final model', 1)}"
+        scores = final.answer.split(". ")[0].removesuffix(".")
+        page.answer += f" {scores.replace('The model', 'The final model', 1)}."
         page.highlights += final.highlights[:2]
         page.notes += final.notes
         for section in final.sections:

@@ -14,7 +14,12 @@ from kcnn.runs.filters import is_number
 from kcnn.tuning.search_result import find_front
 
 _MOST_VALUES = 12
-_COSTS = {"parameters": "parameters", "flops": "FLOPs a sample", "latency_ms": "latency (ms)"}
+_COSTS = {
+    "latency_ms": "latency (ms)",
+    "parameters": "parameters",
+    "flops": "FLOPs a sample",
+    "train_seconds": "training time (s)",
+}
 
 
 def _dots(count: int) -> dict[str, Any]:
@@ -60,7 +65,7 @@ def _require_finished(found: Trials) -> list[Trial]:
 def plot_progress(search: Any) -> Chart:
     """Each trial's score when it ended, and the best so far."""
     found = read_trials(search)
-    finished = sorted(_require_finished(found), key=lambda trial: trial.seconds)
+    _require_finished(found)
     end = max(trial.seconds for trial in found.trials)
     unit, size = (
         ("seconds", 1) if end < 180 else ("minutes", 60) if end < 10_800 else ("hours", 3600)
@@ -75,7 +80,7 @@ def plot_progress(search: Any) -> Chart:
     for outcome, colour in ("stopped", GREY), ("finished", BLUE):
         if own := [points[t.id] for t in found.trials if t.outcome == outcome and t.id in points]:
             axes.plot(*np.transpose(own), color=colour, label=outcome, **_dots(len(points)))
-    times, scores = np.transpose([points[trial.id] for trial in finished])
+    times, scores = np.transpose(sorted(points.values()))
     best = found.sign * np.maximum.accumulate(found.sign * scores)
     axes.step([*times, end / size], [*best, best[-1]], where="post", color=RED, label="best so far")
     _mark_winner(axes, found, points)
@@ -93,10 +98,14 @@ def plot_progress(search: Any) -> Chart:
 
 @styled()
 def plot_front(search: Any, cost: str | None = None) -> Chart:
-    """Score against `parameters`, `flops` or `latency_ms`; by default the last if it is known."""
+    """Score against `parameters`, `flops`, `latency_ms` or `train_seconds`.
+
+    By default it is the latency if that was measured, or else the first of these that varies.
+    """
     found = read_trials(search)
     finished = _require_finished(found)
-    cost = cost or ("latency_ms" if "latency_ms" in finished[0].metrics else "parameters")
+    varying = (name for name in _COSTS if len({t.metrics.get(name) for t in finished}) > 1)
+    cost = cost or next(varying, "parameters")
     points = {
         trial.id: (trial.metrics[cost], trial.metrics[found.objective])
         for trial in finished
@@ -117,16 +126,15 @@ def plot_front(search: Any, cost: str | None = None) -> Chart:
     axes.set(xlabel=_COSTS.get(cost, cost), xlim=ends)
     axes.grid(axis="y")
     chart.add_key(axes)
-    chart.caption = (
-        f"No trial beats the {len(front)} on the front at the same cost or less.{hidden}"
-    )
+    chart.caption = f"The front joins the trials that none beats at the same cost or less.{hidden}"
     return chart
 
 
 def _explain_scores(found: Trials) -> str:
     if found.common_epoch is None:
         return "finished trials"
-    return f"all trials after {charts.count(found.common_epoch, 'epoch')}, before most were stopped"
+    epochs = charts.count(found.common_epoch, "epoch")
+    return f"trials after {epochs}, so that stopped ones count alike"
 
 
 @styled()

@@ -66,9 +66,9 @@ def describe_study(run: Run) -> Page:
 
 
 def _abridge(verdict: str) -> str:
-    """Among many options the verdict names every pair; the page opens with its two ends."""
-    sentences = verdict.split(". ")
-    return verdict if len(verdict) < 400 else f"{shorten(sentences[0], 300)}. {sentences[-1]}"
+    """The verdict goes through every pair. The page opens with the best, and the simplest."""
+    first, *others = verdict.split(". ")
+    return ". ".join([shorten(first, 300), *others[-1:]])
 
 
 def _spell_interval(interval: Sequence[float], sign: str = "") -> str:
@@ -105,7 +105,7 @@ def _tabulate_differences(study: dict[str, Any], level: str) -> Table:
         for each in study["differences"]
     ]
     header = ["option", "less", "difference", f"{level} interval", "corrected p"]
-    return Table("Every pair", header, cells, folded=True)
+    return Table("Every pair", header, cells, study["verdict"], folded=True)
 
 
 def _tabulate_recipes(rows: list[dict[str, Any]]) -> Table:

@@ -93,14 +93,19 @@ def _read_trial(
         conditions = space[path].get("when", {}) if isinstance(space.get(path), dict) else {}
         return all(_find_value(run, key) in wanted for key, wanted in conditions.items())
 
-    curve = [logs[objective] for logs in run.history().values() if objective in logs]
+    logged = sorted(each for each in run.backend.read_history(run) if each[2] == objective)
+    curve = list({step: value for step, _, _, value in logged}.values())
+    # The tag says when the trial was closed, which for a stopped one is long after its last
+    # epoch. The wall clock is exact, unless the search has paused in between.
+    scored = (logged[-1][1] if logged else run.started) - parent.started
+    seconds = min(scored / 1000, float(run.tags.get(SPENT_TAG, math.inf)))
     epochs = int(run.tags.get(runs.EPOCHS_TAG, len(curve) - (run.outcome == "finished")))
     return Trial(
         run.id,
         {p: _find_value(run, p) for p in searched if applies(p) and (space or p in run.params)},
         run.outcome,
         run.tags.get(runs.REASON_TAG, ""),
-        float(run.tags.get(SPENT_TAG, (run.started - parent.started) / 1000)),
+        seconds,
         curve[:epochs],
         {name: value for name, value in run.metrics.items() if math.isfinite(value)},
     )
