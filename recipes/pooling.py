@@ -1,9 +1,11 @@
 """Max, average, mixed, stochastic, spectral or blur pooling: which is best, tuned alike?"""
 
+import sys
+
 from kcnn import Choice, LogRange, Recipe, Training, data, main, models
 
 recipe = Recipe(
-    data=data.Builtin("fashion_mnist", train_size=6000),
+    data=data.Builtin("fashion_mnist", train_size=6000, validation=0.02),
     model=models.ConvNet(filters=(16, 32), padding="same", batchnorm=True, l2=1e-4),
     training=Training(epochs=3, learning_rate=5e-3, clipnorm=1.0),
     space={
@@ -12,5 +14,27 @@ recipe = Recipe(
     },
 )
 
+# After Zeiler and Fergus 2013, without their response normalisation and with one learning rate.
+zeiler_fergus = Recipe(
+    name="zeiler_fergus",
+    data=data.Builtin("cifar10"),
+    model=models.ConvNet(
+        filters=(64, 64, 64),
+        kernel_size=5,
+        pooling="stochastic",
+        pool_size=3,
+        pooling_options={"strides": 2},
+        batchnorm=False,
+        l2=5e-4,
+    ),
+    training=Training(
+        epochs=280, batch_size=128, optimizer="sgd", learning_rate=0.01, schedule="linear", warmup=0
+    ),
+    space={"model.pooling": Choice("max", "average", "stochastic")},
+)
+
 if __name__ == "__main__":
+    if "--zeiler-fergus" in sys.argv:
+        sys.argv.remove("--zeiler-fergus")
+        recipe = zeiler_fergus
     main(recipe)

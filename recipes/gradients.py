@@ -1,0 +1,25 @@
+"""In a deep network, what cures vanishing and exploding gradients?"""
+
+from kcnn import Choice, Recipe, Training, data, main, models
+
+deep = models.MLP(units=64, depth=16, activation="sigmoid")
+cures = [
+    {},
+    {"pretraining": "rbm"},
+    {"batchnorm": True},
+    {"skip": True},
+    {"activation": "relu"},
+    {"activation": "relu", "skip": True},
+    {"activation": "relu", "skip": True, "batchnorm": True},
+]
+
+recipe = Recipe(
+    data=data.Builtin("fashion_mnist", train_size=4000, validation=0.02),
+    model=deep,
+    # Adam would hide the faults, since it rescales each gradient.
+    training=Training(epochs=6, optimizer="sgd", learning_rate=0.03),
+    space={"model": Choice(*map(deep.override, cures)), "training.clipnorm": Choice(None, 1.0)},
+)
+
+if __name__ == "__main__":
+    main(recipe)
