@@ -51,6 +51,7 @@ def _announce_retry(record: logging.LogRecord) -> bool:
 class Backend:
     def __init__(self, uri: str) -> None:
         self.uri = uri
+        self.locations: dict[str, str] = {}  # of runs' files, by run id
 
     def __str__(self) -> str:
         scheme, _, rest = self.uri.partition("://")
@@ -175,10 +176,11 @@ class Backend:
 
     def _repository(self, run_id: str) -> Any:
         """The client's own would be cached by run id, and so would miss a store's copy or move."""
-        location = self.client.get_run(run_id).info.artifact_uri
+        if run_id not in self.locations:
+            self.locations[run_id] = self.client.get_run(run_id).info.artifact_uri
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-        return get_artifact_repository(location, tracking_uri=self.uri)
+        return get_artifact_repository(self.locations[run_id], tracking_uri=self.uri)
 
 
 def _all_pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:

@@ -33,6 +33,7 @@ class LocalBackend(Backend):
     def __init__(self, database: Path) -> None:
         self.database = database.resolve()
         self.artifacts = self.database.parent / "artifacts"
+        self.locations = {}
         self._is_placed = False
 
     def __str__(self) -> str:

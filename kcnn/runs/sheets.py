@@ -14,6 +14,8 @@ from kcnn.console import format_value, make_table
 def show_cell(value: object) -> str:
     """On one line, and without the control characters that a terminal would obey."""
     text = json.dumps(value) if isinstance(value, list | dict) else format_value(value)
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
@@ -31,7 +33,8 @@ def _csv_cell(value: object) -> object:
     if isinstance(value, int | float):
         return value
     text = show_cell(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # not a formula
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{text}" if is_formula and not re.fullmatch(r"-[0-9]+(\.[0-9]+)?", text) else text
 
 
 def write_markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

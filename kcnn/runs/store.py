@@ -62,6 +62,7 @@ class Store:
             given[names.OWNER_TAG] = owner.sign(self.backend.lock_folder)
             experiment_id = self._ensure_experiment(experiment)
             info = client.create_run(experiment_id, tags=given, run_name=name).info
+        self.backend.locations[info.run_id] = info.artifact_uri
         run = ActiveRun(self.backend, info.run_id, info.run_name, experiment)
         if params:
             run.log_params(params)

@@ -145,10 +145,11 @@ class Arms:
     def _name_options(self) -> list[dict[str, Any]]:
         """Each option's values as its runs have them; architectures that share a name in full."""
         names = []
+        varied = {path for path in self._space.dimensions if len(self._space.axis(path)) > 1}
         for point in self._points:
             flat = self._space.apply(point).flatten()
             spelled = self._space.spell(point).items()
-            names.append({path: flat.get(path, value) for path, value in spelled})
+            names.append({key: flat.get(key, value) for key, value in spelled if key in varied})
         if len(set(map(digest, names))) < len(names):
             for name, point in zip(names, self._points, strict=True):
                 name["model"] = str(self._space.values(point).get("model"))

@@ -40,9 +40,12 @@ class Launcher:
 
     def _run(self, function: str, **streams: Any) -> "subprocess.Popen[bytes]":
         paths = os.pathsep.join(filter(None, sys.path))
+        environment = os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"}
+        if environment.get("TF_CPP_MIN_LOG_LEVEL") == "1":  # set by importing TensorFlow
+            del environment["TF_CPP_MIN_LOG_LEVEL"]
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"import kcnn.tuning.worker as w; w.{function}()"],
-            env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
+            env=environment,
             start_new_session=True,  # Ctrl-C is the coordinator's to handle
             **streams,
         )

@@ -50,6 +50,7 @@ class SearchResult(Result):
         cost = cost or self._cost
         sign = -1 if runs.higher_is_better(self.objective) else 1
         finished = [run for run in self.trials if run.outcome == "finished" and cost in run.metrics]
+        finished.sort(key=lambda run: run.metrics.get("val_loss", 0))  # which then settles ties
         points = [(run.metrics[cost], sign * run.metrics[self.objective]) for run in finished]
         return [finished[index] for index in find_front(points)]
 

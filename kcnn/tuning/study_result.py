@@ -137,7 +137,7 @@ class StudyResult(Result):
             self.verdict,
             f"Study {self.name} ({self.run_id[:8]}): {design.seeds} seed{'s' * (design.seeds > 1)}"
             f"{folds}; {100 - 100 * design.alpha:g}% intervals; "
-            f"p corrected for {len(self.differences)} paired comparisons.",
+            "p corrected for comparing every pair.",
         ]
         return Group(draw_table(header, rows), *(Text(show_cell(line)) for line in lines))
 

@@ -17,7 +17,6 @@ def write_recipe(recipe: Recipe, summary: str) -> str:
     writer = _Writer()
     fields = {name: value for name, value in recipe if name not in ("space", "name")}
     if isinstance(recipe.data, data.Arrays):
-        del fields["data"]
         summary += "\n\nIt was found on arrays in memory: give them again as data."
     body = writer.call(writer.name(Recipe), fields, indent=0, fold=True)
     docstring = summary.replace("\\", "\\\\").replace('"', '\\"')
@@ -57,6 +56,9 @@ class _Writer:
         return f"{name}(\n{inside}{' ' * indent})"
 
     def value(self, value: Any, indent: int) -> str:
+        if isinstance(value, data.Arrays):  # by fingerprint: no other data may stand in unasked
+            stored = value.model_dump(mode="json", exclude_none=True, exclude_defaults=True)
+            return f"{self.name(data.Arrays)}.model_validate({stored!r})"
         if isinstance(value, Options):
             changed = {
                 name: given

@@ -118,7 +118,8 @@ texts = st.text(" \n\t=+-@|*_`[]()<>&#\\!~:\"',ab1", max_size=12)
 def test_no_text_becomes_a_formula_and_numbers_stay_numbers(text, number):
     header, row = csv.reader(io.StringIO(write_csv([text, "n"], [[text, number]])))
     assert header[0] == row[0] and row[0].endswith(show_cell(text))
-    assert not row[0].lstrip().startswith(("=", "+", "-", "@"))
+    if row[0].lstrip().startswith(("=", "+", "-", "@")):
+        assert float(row[0]) <= 0  # a class named -1
     assert float(row[1]) == number
 
 

@@ -17,6 +17,7 @@ import pytest
 
 import kcnn
 from kcnn.runs import ROLE_TAG, ActiveRun, Store
+from kcnn.tuning import processes
 from tests.runs.stores import is_alive, wait_for
 from tests.tuning.commands import (
     SEARCH,
@@ -118,6 +119,12 @@ def test_kills_at_random_moments_leave_no_worker_and_the_same_command_goes_on(st
     assert plain.metrics["test_loss"] == pytest.approx(result["best"]["metrics"]["test_loss"], 0.02)
 
 
+def run_without_forking(*arguments):
+    """As on macOS and Windows."""
+    processes.CAN_FORK = False
+    run_kcnn(*arguments)
+
+
 def test_a_second_search_is_refused_and_ctrl_c_leaves_nothing_behind(store, tmp_path, monkeypatch):
     write_project()
     with Process(run_kcnn, *SEARCH, "--workers", 1) as first:
@@ -138,7 +145,7 @@ def test_a_second_search_is_refused_and_ctrl_c_leaves_nothing_behind(store, tmp_
     finished = read_finished()
     monkeypatch.chdir(shutil.copytree(".", tmp_path / "copy"))
     shutil.rmtree(tmp_path / "project" / "mlruns")
-    with Process(run_kcnn_alone, *SEARCH) as again:
+    with Process(run_without_forking, *SEARCH, "--workers", 1) as again:
         result = again.result()
     assert finished <= read_finished()
     check_whole(Store.open(), result, 3)

@@ -91,6 +91,13 @@ def test_the_winner_is_a_recipe_file(use_workers):
     assert again.metrics["test_loss"] == result.best.metrics["test_loss"]
 
 
+def test_a_recipe_file_asks_for_its_arrays_again(store):
+    Path("found.py").write_text(write_recipe(make_recipe(epochs=1), "On arrays."))
+    with pytest.raises(kcnn.KcnnError, match="arrays"):
+        kcnn.describe("found.py")
+    assert kcnn.describe("found.py", data=make_arrays()).recipe.model.filters == (4,)
+
+
 def test_a_recipe_file_keeps_users_layers_callbacks_and_odd_text(tmp_path):
     source = "import keras\nclass Mine(keras.layers.MaxPooling1D): pass\n"
     Path(tmp_path, "it's mine.py").write_text(source)

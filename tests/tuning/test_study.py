@@ -149,6 +149,25 @@ def test_folds_are_scored_on_samples_that_their_tuning_never_saw(use_workers):
         assert not set(groups[seen]) & set(groups[scored[data.fingerprint]])
 
 
+def test_architectures_keep_the_options_that_were_set_and_twins_are_told_apart(use_workers):
+    workers = use_workers()
+    twins = [kcnn.models.MLP(activation=name) for name in ("relu", "tanh")]
+    options = {"vary": {"model": ["linear", *twins]}, "seeds": 2, "tune": 0, "objective": "auc"}
+    found = kcnn.study(make_recipe(epochs=1), {"model.l2": "0.01"}, **options).as_dict()
+    assert {recipe.model.l2 for _, recipe, _, _ in workers.jobs} == {0.01}
+    assert len({row["params"]["model"] for row in found["rows"]}) == 3
+    assert found["metric"] == "test_auc"
+
+
+def test_without_vary_the_recipes_choices_are_compared_and_its_rates_tuned(use_workers):
+    use_workers()
+    recipe = make_recipe({"training.momentum": Choice(0.9, 0.5), RATE: Choice(0.01, 0.1)}, epochs=1)
+    rows = kcnn.study(recipe, seeds=2).as_dict()["rows"]
+    assert [(list(row["params"]), list(row["tuned"][0])) for row in rows] == [
+        (["training.momentum"], [RATE])
+    ] * 2
+
+
 def test_an_option_that_diverges_gets_no_score(use_workers):
     use_workers()
     result = kcnn.study(make_recipe(), vary={RATE: [1e30, 0.01]}, seeds=2)
