@@ -93,6 +93,10 @@ def find_samples(arrays: list[StoredArray]) -> list[StoredArray]:
     return named or [each for each in others if len(each.shape) > 1]
 
 
+def holds_only_labels(file: Path) -> bool:
+    return all(_has_word(each, _LABEL_WORDS) for each in list_arrays(file))
+
+
 def pool_array_files(files: list[Path], options: FileOptions, stored: Reading | None) -> Pool:
     if stored is None:
         options.allow_only({"modality", "channels_first", "labels"}, "arrays")

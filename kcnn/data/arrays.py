@@ -77,12 +77,14 @@ def conform(x: np.ndarray, reading: Reading) -> np.ndarray:
     if reading.dtype == "float32" or x.dtype == np.uint8:
         with np.errstate(over="ignore"):  # infinities are reported later, by row
             return x.astype(reading.dtype, copy=False)
-    if x.size and not (x.min() >= 0 and x.max() <= 255 and not (x % 1).any()):
+    with np.errstate(invalid="ignore"):
+        pixels = x.astype(np.uint8)
+    if (pixels != x).any():
         raise DataError(
             "The model expects whole pixel values from 0 to 255, not scaled ones; "
             f"got {x.dtype} values from {x.min():g} to {x.max():g}."
         )
-    return x.astype(np.uint8)
+    return pixels
 
 
 def pool_arrays(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kcnn.data.array_files import find_samples, list_arrays
+from kcnn.data.array_files import find_samples, holds_only_labels, list_arrays
 from kcnn.data.arrays import conform, iterate_batches
 from kcnn.data.decoding import decode_files
 from kcnn.data.discovery import find_form
@@ -94,10 +94,17 @@ def _expand(path: Path, stored: Reading) -> list[str]:
         return [str(path)]
     listing = list_folder(path)
     names = select_files(listing, stored.kind)[0] if stored.kind in MEDIA_SUFFIXES else []
-    names = names or [n for n in listing.names if find_form(n) and get_suffix(n) != "txt"]
+    names = names or [name for name in listing.names if _holds_samples(path / name, stored)]
     if not names:
         raise DataError(f"The model expects {stored.describe()}; {path} holds none.")
     return [str(path / name) for name in sorted(names, key=natural_key)]
+
+
+def _holds_samples(file: Path, stored: Reading) -> bool:
+    form = find_form(file.name)
+    if not form or get_suffix(file.name) == "txt" or file.name == stored.options.get("labels"):
+        return False
+    return form != "array" or not holds_only_labels(file)
 
 
 def _read_media(files: list[str], stored: Reading, problems: list[str]) -> Iterator[Named]:
