@@ -151,7 +151,7 @@ def depthwise(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
         slab = ops.reshape(slab, (-1, *ops.shape(x)[2:]))
         return _depthwise_planes(slab, kernel, window.strides[1:], window.dilation[1:])
 
-    y = fusion.sum_in_turn(plane, x, ops.unstack(kernel))
+    y = fusion.sum_in_turn(plane, x, ops.unstack(ops.convert_to_tensor(kernel)))
     return ops.reshape(y, (-1, *outputs, math.prod(kernel.shape[-2:])))
 
 
