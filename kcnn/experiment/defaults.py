@@ -32,37 +32,51 @@ def default_recipe(source: Source, dataset: Dataset) -> Recipe:
 
 def _choose_model(dataset: Dataset) -> ConvNet:
     *sizes, channels = dataset.shape
+    side = min(sizes)
     if dataset.task == "forecast":
-        return _for_forecasts(sizes[0])
+        return _for_forecasts(side)
     if len(sizes) == 1:
-        return _for_signals(sizes[0], bool(dataset.class_names))
-    options: dict[str, Any]
+        return _for_signals(side, bool(dataset.class_names))
     if len(sizes) == 3:
-        stride = 2 if min(sizes) > 2 * _SMALL_MAP else 1
-        pools = [1, *_halvings(min(sizes) // stride, _SMALL_MAP), 1]
-        options = {
-            "filters": _widths(pools, 16, 32, 64),
-            "strides": [stride] + [1] * len(pools[1:]),
-        }
-    elif dataset.kind == "sound":
-        pools = _halvings(min(sizes), 3)
-        options = {"filters": _widths(pools, 32, 64, 96, 128)}
+        blocks = _plan_volume(side)
     else:
-        pools = [*_halvings(min(sizes), _SMALL_MAP), 1]
-        options = {"filters": _widths(pools, 32, 64, 96, 128)}
-        if min(sizes) > _SMALL_MAP:
-            options |= {"stem": "whitening" if channels <= 4 else None, "stem_size": 2}
-    # A class may show anywhere in a sound, a volume or a large image. A value may be a position.
-    anywhere = dataset.class_names and (dataset.kind != "image" or max(sizes) > 4 * _SMALL_MAP)
+        blocks = _plan_spectrogram(side) if dataset.kind == "sound" else _plan_image(side, channels)
+    # A class may show anywhere in a sample, but a value may be a position.
+    anywhere = dataset.class_names and max(sizes) > _SMALL_MAP
     return ConvNet(
-        pool_size=pools,
-        pool_first=min(sizes) > _SMALL_MAP,
+        pool_first=side > _SMALL_MAP,
         head="max" if anywhere else "flatten",
         batchnorm_momentum=0.8,
         batchnorm_scale=False,
         initializer="identity",
-        **options,
+        **blocks,
     )
+
+
+def _plan_image(side: int, channels: int) -> dict[str, Any]:
+    pools = [*_halvings(side, _SMALL_MAP), 1]
+    if side <= _SMALL_MAP:
+        return {"pool_size": pools, "filters": (32, 64)}
+    return {
+        "stem": "whitening" if channels <= 4 else None,
+        "stem_size": 2,
+        "pool_size": pools,
+        "filters": _widths(pools, 32, 48, 64, 96, 128),
+        "depth": [2, *[1] * (len(pools) - 2), 2],
+        "dropout": 0.1,
+    }
+
+
+def _plan_spectrogram(side: int) -> dict[str, Any]:
+    pools = _halvings(side, 3)
+    return {"pool_size": pools, "filters": _widths(pools, 32, 64, 96, 128)}
+
+
+def _plan_volume(side: int) -> dict[str, Any]:
+    stride = 2 if side > 2 * _SMALL_MAP else 1
+    pools = [1, *_halvings(side // stride, _SMALL_MAP), 1]
+    strides = [stride, *[1] * (len(pools) - 1)]
+    return {"pool_size": pools, "strides": strides, "filters": _widths(pools, 16, 32, 64)}
 
 
 def _halvings(size: int, until: int) -> list[int]:
@@ -115,7 +129,7 @@ def _choose_training(dataset: Dataset) -> Training:
         learning_rate=4e-3 if dataset.kind == "image" else 2e-3,
         schedule="linear",
         warmup=0.03,
-        momentum=0.7,
+        momentum=0.8 if dataset.kind == "image" else 0.7,
         weight_decay=0.03,
         **options,
     )
