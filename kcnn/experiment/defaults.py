@@ -115,7 +115,7 @@ def _for_forecasts(window: int) -> ConvNet:
 def _choose_training(dataset: Dataset) -> Training:
     # Ten times the samples get a third of the epochs, in batches three times the size.
     root = math.sqrt(len(dataset.train))
-    epochs = max(2, round((1000 if dataset.kind == "image" else 600) / root))
+    epochs = max(2, math.ceil((1000 if dataset.kind == "image" else 600) / root))
     options: dict[str, Any] = {}
     if dataset.class_names:
         options["label_smoothing"] = 0.1

@@ -113,15 +113,14 @@ def main():
     parser.add_argument("groups", nargs="+", choices=list(list_contestants(None)))
     parser.add_argument("--cifar", type=lambda path: Path(path).resolve(), help="class folders")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--peer-seeds", type=int, nargs="*", help="the peers are slow")
+    parser.add_argument("--without", help="leave out the rows with this word in their name")
     options = parser.parse_args()
     groups, results = list_contestants(options.cifar), {}
-    peer_seeds = options.seeds if options.peer_seeds is None else options.peer_seeds
     for seed in options.seeds:
         for name, contestant in (
             pair for group in options.groups for pair in groups[group].items()
         ):
-            if name.startswith("kcnn") or seed in peer_seeds:
+            if not (options.without and options.without in name):
                 with ProcessPoolExecutor(1, get_context("spawn")) as process:
                     result = process.submit(measure, contestant, seed).result()
                 results.setdefault(name, []).append(result)
