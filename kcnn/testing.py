@@ -169,7 +169,9 @@ def _check_seeds(subject: _Subject) -> None:
     for _ in range(2):
         keras.utils.set_random_seed(1)
         outputs.append(_run(subject.copy(x), x, training=True))
-    _expect(np.array_equal(*outputs), "keras.utils.set_random_seed does not reproduce it")
+    _expect(
+        np.array_equal(outputs[0], outputs[1]), "keras.utils.set_random_seed does not reproduce it"
+    )
 
 
 def _check_saving(subject: _Subject) -> None:

@@ -132,6 +132,10 @@ def real_cells(window: Window, sizes: Sequence[Size], dtype: str) -> Tensor:
 def correlate(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
     """The ordinary convolution of deep learning, with a kernel of (*window, channels, filters)."""
     padding = window.padding
+    shallow = window.rank == 3 and (x.shape[1] or 0) < window.spans[0]
+    if shallow and keras.backend.standardize_dtype(x.dtype) == "bfloat16":
+        # There, oneDNN's kernel gradient runs out of bounds.
+        return ops.cast(correlate(window, widen(x), ops.cast(kernel, "float32")), x.dtype)
     if padding == "causal":
         x, padding = pad(window, x), "valid"
     return ops.conv(x, kernel, window.strides, padding, "channels_last", window.dilation)

@@ -3,7 +3,6 @@
 import keras
 import numpy as np
 import pytest
-from hypothesis import settings
 from keras import ops
 
 from kcnn.layers.fusion import as_program, pull_back
@@ -11,11 +10,6 @@ from kcnn.testing import as_function
 
 BACKEND = keras.backend.backend()
 tensorflow_only = pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow's graphs")
-
-
-def examples(count):
-    """JAX compiles every example, so it gets fewer."""
-    return settings(max_examples=count // 3 if BACKEND == "jax" else count)
 
 
 def noise(*shape, seed=0):

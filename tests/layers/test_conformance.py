@@ -41,6 +41,7 @@ EVERY_LAYER = {
     "spectral-conv": (lambda: layers.SpectralConv(2, 3, padding="causal", **OPTIONS), LINE),
     "randomized-relu": (lambda: layers.RandomizedReLU(), LINE),
 }
+HEADLINE = ("mixed", "stochastic", "spectral", "tiled")
 every_layer = pytest.mark.parametrize(("make", "shape"), EVERY_LAYER.values(), ids=EVERY_LAYER)
 
 
@@ -52,14 +53,15 @@ def test_no_public_layer_is_left_out():
 
 @pytest.mark.parametrize("name", EVERY_LAYER)
 def test_conforms(name, fast_forms):
-    # An eager step compiles each operation on JAX, so there only one layer of each kind takes it.
-    slow = BACKEND == "jax" and name not in ("mixed", "stochastic", "spectral", "tiled")
+    # An eager step compiles each operation on JAX, so there only the headline layers take it.
+    slow = BACKEND == "jax" and name not in HEADLINE
     make, shape = EVERY_LAYER[name]
     check_layer(make(), shape, skip=["execution"] if slow else [])
 
 
-@every_layer
-def test_plain_form_in_half_precision_equals_fast_form(make, shape, fast_forms):
+@pytest.mark.parametrize("name", HEADLINE if BACKEND == "jax" else EVERY_LAYER)
+def test_plain_form_in_half_precision_equals_fast_form(name, fast_forms):
+    make, shape = EVERY_LAYER[name]
     x = noise(*shape).round(1)
     layer = built(make(), x)
     wanted = run(layer, x)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from kcnn import layers
 from kcnn.layers.geometry import PADDINGS
 from tests.layers import references
-from tests.layers.running import assert_close, built, examples, noise, run, run_both_ways, to_numpy
+from tests.layers.cases import each_rank, examples
+from tests.layers.running import assert_close, built, noise, run, run_both_ways, to_numpy
 
 CONVOLUTIONS = {
     "tiled": layers.TiledConv,
@@ -25,8 +26,7 @@ WINDOWS = [  # sizes, kernel_size, strides, dilation_rate
 ]
 
 
-@pytest.mark.parametrize("rank", range(3))
-@pytest.mark.parametrize("name", CONVOLUTIONS)
+@each_rank(CONVOLUTIONS)
 def test_matches_the_reference(name, rank):
     padding = PADDINGS[(rank + list(CONVOLUTIONS).index(name)) % 3]
     sizes, size, strides, dilation = WINDOWS[rank]
@@ -82,6 +82,16 @@ def test_a_tile_of_one_is_keras_convolution(rank, padding):
     kernel, bias = tiled.get_weights()
     plain.set_weights([kernel[(0,) * rank], bias])
     assert_close(run(tiled, x), to_numpy(plain(x)))
+
+
+@pytest.mark.parametrize(("depth", "size"), [(2, 3), (3, 5)])
+def test_a_volume_shallower_than_the_kernel_has_the_right_gradient_in_bfloat16(depth, size):
+    x = noise(4, depth, depth, depth, 32)
+    half, full = (
+        run_both_ways(built(layers.TiledConv(32, size, 1, padding="same", dtype=dtype), x), x)[2]
+        for dtype in ("mixed_bfloat16", "float32")
+    )
+    assert_close(half, full, 0.02)
 
 
 def test_only_a_shift_by_tile_times_stride_shifts_the_output():

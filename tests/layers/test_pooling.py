@@ -10,7 +10,8 @@ from kcnn import layers
 from kcnn.layers import fusion
 from kcnn.layers.geometry import PADDINGS
 from tests.layers import references
-from tests.layers.running import assert_close, built, examples, noise, run, run_both_ways, to_numpy
+from tests.layers.cases import each_rank, examples
+from tests.layers.running import assert_close, built, noise, run, run_both_ways, to_numpy
 
 POOLINGS = {
     "max": layers.MaxPooling,
@@ -35,8 +36,7 @@ def poolings(*names):
     return pytest.mark.parametrize("make", [POOLINGS[n] for n in names], ids=names)
 
 
-@pytest.mark.parametrize("rank", range(3))
-@pytest.mark.parametrize("name", POOLINGS)
+@each_rank(POOLINGS)
 def test_both_forms_match_the_reference_and_each_other(name, rank, fast_forms):
     # Each layer meets each rank and each padding, though not each pair of them.
     padding = PADDINGS[(rank + list(POOLINGS).index(name)) % 3]

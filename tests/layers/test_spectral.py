@@ -5,16 +5,9 @@ from hypothesis import strategies as st
 
 from kcnn import layers
 from kcnn.layers import resampling
+from tests.layers.cases import examples
 from tests.layers.references import resampled
-from tests.layers.running import (
-    assert_close,
-    examples,
-    noise,
-    run,
-    run_both_ways,
-    tensorflow_only,
-    to_numpy,
-)
+from tests.layers.running import assert_close, noise, run, run_both_ways, tensorflow_only, to_numpy
 
 
 @examples(15)
