@@ -16,6 +16,8 @@ from kcnn.errors import KcnnError
 from kcnn.runtime import prepare
 from kcnn.tuning.workers import Workers
 
+_SCATTER_ATTEMPTS = 3
+
 
 class _ClusterWorker(Executor):
     """Prefers one worker. If that dies, Dask gives the task to another."""
@@ -85,10 +87,18 @@ class ClusterWorkers(Workers):
                 name: split and replace(split, samples=split.x, rows=np.arange(len(split)))
                 for name, split in parts.items()
             }
-            name = f"data-{uuid.uuid4().hex}"
-            sent = self._client.scatter({name: replace(dataset, **own_rows)}, broadcast=True)
-            self._shared[key] = sent[name]
+            self._shared[key] = self._scatter(replace(dataset, **own_rows))
         return self._shared[key]
+
+    def _scatter(self, dataset: Dataset) -> Any:
+        for _ in range(_SCATTER_ATTEMPTS):
+            name = f"data-{uuid.uuid4().hex}"
+            try:
+                return self._client.scatter({name: dataset}, broadcast=True)[name]
+            except Exception as error:  # of any kind, if a worker leaves meanwhile
+                cause = repr(error)
+                self.executors()  # waits for a worker, or says that the scheduler has gone
+        raise KcnnError(f"The data cannot be sent to the workers, which must each hold it: {cause}")
 
     def close(self) -> None:
         self._client.close()  # Dask then forgets the tasks and the data

@@ -134,7 +134,7 @@ class Search(Batch):
         if (seconds := self.seconds_left()) <= 0:
             return []
         promotable = partial(halving.find_promotable, self.trials, self._rungs, seconds=seconds)
-        waiting = super().offer()
+        waiting = self._find_waiting(seconds)
         if self._wants_more():
             if not self._eager:
                 self._draw(_LOOKAHEAD - len(waiting))
@@ -142,7 +142,11 @@ class Search(Batch):
                 if best := promotable(more_coming=True):
                     return best
                 self._draw(1)
-        return super().offer() or promotable(more_coming=False)
+        return self._find_waiting(seconds) or promotable(more_coming=False)
+
+    def _find_waiting(self, seconds: float) -> list[Trial]:
+        """A trial that cannot finish in time cannot win."""
+        return [trial for trial in super().offer() if trial.seconds_to_go <= seconds]
 
     def review(self, trial: Trial) -> list[Trial]:
         self._rejected = self._rejected + 1 if trial.outcome == "rejected" else 0

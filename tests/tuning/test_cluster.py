@@ -50,6 +50,20 @@ def run_dask(folder, *arguments):
     main()
 
 
+def run_with_a_lost_upload(*arguments):
+    """The first sending of the data fails, as it does when a worker leaves just then."""
+    from distributed import Client
+
+    scatter = Client.scatter
+
+    def fail_once(*_, **__):
+        Client.scatter = scatter
+        raise KeyError("tcp://127.0.0.1:1")
+
+    Client.scatter = fail_once
+    run_kcnn(*arguments)
+
+
 @pytest.fixture
 def stack():
     with ExitStack() as stack:
@@ -84,7 +98,7 @@ def test_a_search_outlives_a_cluster_worker_and_a_restart_of_the_server(
     workers = [stack.enter_context(dask(*worker, "--local-directory", elsewhere)) for _ in "12"]
     wait_for(lambda: all("Registered to" in each.errors for each in workers))
 
-    search = stack.enter_context(Process(run_kcnn, *SEARCH, "--scheduler", address))
+    search = stack.enter_context(Process(run_with_a_lost_upload, *SEARCH, "--scheduler", address))
     store = Store.open()
     first = wait_until_held()
     wait_for(lambda: sum(run.status == "FINISHED" for run in store.runs()) == 2)

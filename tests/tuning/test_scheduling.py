@@ -215,6 +215,24 @@ def test_a_time_budget_covers_confirmation_and_final_training(use_workers, monke
     assert simulated(None) <= 90
 
 
+def test_a_trial_that_cannot_finish_in_time_waits_for_a_larger_budget(use_workers, monkeypatch):
+    workers = use_workers(peak_at(0.3))
+    play = workers.play
+
+    def slowly(recipe, job):
+        report = play(recipe, job)
+        report.seconds *= 100 if recipe.training.learning_rate == 0.3 else 1
+        return report
+
+    workers.play = slowly
+    monkeypatch.setattr(Clock, "spent", 0)
+    recipe = make_recipe({RATE: Choice(0.01, 0.3)})
+    short = kcnn.search(recipe, minutes=1, confirm=0)
+    assert [run.outcome for run in short.trials] == ["finished", "stopped"]
+    assert kcnn.search(recipe, minutes=10, confirm=0).best.params[RATE] == 0.3
+    assert [job.start for _, _, job, _ in workers.jobs] == [0, 0, 1]
+
+
 def test_a_budget_too_short_for_one_training_still_gives_a_trained_model(use_workers):
     use_workers(peak_at(0.2))
     result = kcnn.search(make_recipe(RATES), minutes=1e-6)
