@@ -11,11 +11,11 @@ from kcnn.data.dataset import Kind
 from kcnn.inspection.charts import BLUE, PALE, Chart, styled
 from kcnn.inspection.gallery import Box, Gallery, as_plane, aspect_of, infer_kind
 from kcnn.inspection.outputs import name_all
-from kcnn.inspection.probe import NotApplicableError, Probe, as_array
+from kcnn.inspection.probe import NotApplicableError, Probe, as_array, list_kernels
 
-_MOST_FILTERS = 64
+_MOST_FILTERS = {"series": 32, "volume": 8}
 _MOST_TEMPLATES = 20
-_SIGNS = "Red is positive and blue negative."
+_SLICE = 0.9  # of the room that a slice of a 3-D kernel has
 
 
 def read_kernel(layer: keras.Layer) -> np.ndarray:
@@ -33,7 +33,7 @@ def _find_first(probe: Probe) -> tuple[keras.Layer, np.ndarray]:
     shape = probe.samples.shape[1:]
     for call in probe.calls:
         layer = call.layer
-        kernels = [weight for weight in layer.weights if "kernel" in weight.name]
+        kernels = list_kernels(layer)
         if not kernels:
             continue
         if hasattr(layer, "kernel_size"):
@@ -63,41 +63,39 @@ def plot_filters(
     layer, kernel = _find_first(probe)
     filters, kind = np.moveaxis(kernel, -1, 0), infer_kind(probe.samples, kind)
     dense = isinstance(layer, keras.layers.Dense)
-    templates = dense and not any(
-        "kernel" in weight.name
-        for call in probe.calls
-        if call.layer is not layer
-        for weight in call.layer.weights
-    )
-    shown = filters[
-        : _MOST_TEMPLATES if dense else _MOST_FILTERS // {"series": 2, "volume": 8}.get(kind, 1)
-    ]
-    labels = name_all(names if names and len(names) == len(filters) else None, len(filters))
-    sizes = kernel.shape[:-2]
-    sliced = kind == "volume" and not dense
-    aspect = 0.9 * sizes[1] / (sizes[0] * sizes[2]) if sliced else aspect_of(sizes, kind)
-    columns = 2 if sliced else 4 if kind == "series" or len(shown) <= 8 else 5 if dense else 8
-    columns = 5 if dense and len(shown) == 10 and kind != "series" else columns
+    learning = {call.layer for call in probe.calls if list_kernels(call.layer)}
+    templates = dense and learning == {layer}
+    sizes, sliced = kernel.shape[:-2], kind == "volume" and not dense
+    shown = filters[: _MOST_TEMPLATES if dense else _MOST_FILTERS.get(kind, 64)]
+    columns = 4 if kind == "series" or len(shown) <= 8 else 5 if dense else 8
+    aspect = aspect_of(sizes, kind)
+    if sliced:
+        columns, aspect = 2, _SLICE * sizes[1] / (sizes[0] * sizes[2])
     gallery = Gallery("Class templates" if templates else "First-layer filters")
     boxes = gallery.add_tiles(len(shown), columns, aspect, lines=int(templates))
-    for box, weights, label in zip(boxes, shown, labels, strict=False):
+    for box, weights in zip(boxes, shown, strict=True):
         _draw(gallery, box, weights / (np.abs(weights).max() or 1), kind, sliced)
-        if templates:
-            gallery.write(box, label)
-    channels = kernel.shape[-2]
+    if templates:
+        # A forecast has an output for each step, and a sigmoid has one for two classes.
+        fitting = names if names is not None and len(names) == len(filters) else None
+        for box, name in zip(boxes, name_all(fitting, len(filters)), strict=False):
+            gallery.write(box, name)
     some = f"The first {len(shown)} of the" if len(shown) < len(filters) else "The"
     what = "templates" if templates else "units" if dense else "filters"
-    what = what if layer.trainable else f"frozen {what}"
-    if kind == "series":
-        key = "The grey line is zero." if channels == 1 else f"Each row is a channel. {_SIGNS}"
-    elif kind == "image" and channels == 3:
-        key = "Grey is zero."
-    else:
-        key = _SIGNS + " Of several channels, the strongest." * (channels > 1)
     return gallery.finish(
-        f"{some} {len(filters)} {what} of {layer.name}, of size {'×'.join(map(str, sizes))}, "
-        f"each on its own scale{', slice by slice' * sliced}. {key}"
+        f"{some} {len(filters)} {'frozen ' * (not layer.trainable)}{what} of {layer.name}, of size "
+        f"{'×'.join(map(str, sizes))}, each on its own scale{', slice by slice' * sliced}. "
+        + _explain_colours(kind, channels=kernel.shape[-2])
     )
+
+
+def _explain_colours(kind: Kind, channels: int) -> str:
+    signs = "Red is positive and blue negative."
+    if kind == "series":
+        return "The grey line is zero." if channels == 1 else f"Each row is a channel. {signs}"
+    if kind == "image" and channels == 3:
+        return "Grey is zero."
+    return signs + " Of several channels, the strongest is shown." * (channels > 1)
 
 
 def _draw(gallery: Gallery, box: Box, weights: np.ndarray, kind: Kind, sliced: bool) -> None:
@@ -114,6 +112,6 @@ def _draw(gallery: Gallery, box: Box, weights: np.ndarray, kind: Kind, sliced: b
     )
     width, strongest = box.width / len(planes), np.abs(planes).max() or 1
     for index, plane in enumerate(planes):
-        part = box._replace(left=box.left + index * width, width=width * (0.9 if sliced else 1))
+        part = box._replace(left=box.left + index * width, width=width * (_SLICE if sliced else 1))
         gallery.paint(part, plane / strongest, cmap="RdBu_r", vmin=-1)
         gallery.frame(part)

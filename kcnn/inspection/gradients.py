@@ -9,14 +9,21 @@ import tensorflow as tf
 from kcnn.inspection.charts import BLUE, RED, Chart, name_rows, show_logarithm, styled
 from kcnn.inspection.curves import read_curves
 from kcnn.inspection.outputs import holds_classes, read_classes, read_values
-from kcnn.inspection.probe import NotApplicableError, Probe, as_array, list_layers, thin
+from kcnn.inspection.probe import (
+    NotApplicableError,
+    Probe,
+    as_array,
+    list_kernels,
+    list_layers,
+    thin,
+)
 from kcnn.training.gradients import NORM_PREFIX, diagnose_gradients
 
 _MOST_LAYERS = 20
 
 
 def _learns_kernel(layer: keras.Layer) -> bool:
-    return any("kernel" in weight.name for weight in layer.trainable_weights)
+    return layer.trainable and any(kernel.trainable for kernel in list_kernels(layer))
 
 
 def measure_gradient_norms(model: keras.Model, x: Any, y: Any) -> dict[str, float]:

@@ -53,13 +53,14 @@ def list_layers(model: keras.Model) -> Iterator[keras.Layer]:
             yield layer
 
 
+def list_kernels(layer: keras.Layer) -> list[keras.Variable]:
+    return [weight for weight in layer.weights if "kernel" in weight.name]
+
+
 def has_window(layer: keras.Layer) -> bool:
     """Also true of a block of the user's own that holds convolutions."""
-    return hasattr(layer, "pool_size") or hasattr(layer, "kernel_size") or _holds_kernels(layer)
-
-
-def _holds_kernels(layer: keras.Layer) -> bool:
-    return any("kernel" in weight.name and weight.ndim > 2 for weight in layer.weights)
+    inside = any(kernel.ndim > 2 for kernel in list_kernels(layer))
+    return inside or hasattr(layer, "pool_size") or hasattr(layer, "kernel_size")
 
 
 def read_samples(model: keras.Model, x: Any) -> np.ndarray:

@@ -50,12 +50,11 @@ def describe_run(run: Run, data: Any = None, convolution: str | None = None) -> 
     subject = _Subject(run)
     try:
         subject.load_model()
-        operator = _find_convolution(subject.model, convolution) if convolution else None
     except KcnnError as error:
         if data is not None or convolution:
             raise
         subject.notes.append(f"The figures that need the model are left out. {error}")
-        operator = None
+    requested = [_show_convolution(subject.model, convolution)] if convolution else []
     if subject.model:
         subject.load_data(data)
     verdict = subject.judge()
@@ -67,10 +66,8 @@ def describe_run(run: Run, data: Any = None, convolution: str | None = None) -> 
         Section("Training", training),
         Section("Inside the model", subject.show_insides() if subject.model else []),
         Section("Changed inputs", subject.show_invariance()),
+        *requested,
     ]
-    if operator:
-        charts = [operators.plot_matrix(operator), operators.plot_frequency_response(operator)]
-        sections.append(Section(f"The convolution {operator.name}", charts))
     options = [[path, spell_value(value)] for path, value in sorted(run.params.items())]
     recipe = Table("All options", ["option", "value"], options, folded=True)
     sections.append(Section("Recipe", tables=[recipe] if options else []))
@@ -86,13 +83,14 @@ def describe_run(run: Run, data: Any = None, convolution: str | None = None) -> 
     )
 
 
-def _find_convolution(model: keras.Model, name: str) -> keras.Layer:
+def _show_convolution(model: keras.Model, name: str) -> Section:
     found = {layer.name: layer for layer in list_layers(model) if hasattr(layer, "kernel_size")}
     if name not in found:
         raise KcnnError(
             f"The model has no convolution {name!r}. {suggest(name, found) if found else ''}"
         )
-    return found[name]
+    plots = operators.plot_matrix, operators.plot_frequency_response
+    return Section(f"The convolution {name}", [plot(found[name]) for plot in plots])
 
 
 class _Subject:
@@ -122,6 +120,7 @@ class _Subject:
             self.split = read_labelled(data, self.record.reading, self.record.class_names)
             self.predicted = self._predictor.predict_split(self.split)
             found = score(self.predicted, self.split.y)
+            self.metrics = {name: v for name, v in self.metrics.items() if "test_" not in name}
             self.metrics |= {f"test_{name}": value for name, value in found.items()}
             self.metrics |= self.baselines.score(self.split, "test")
             self.notes.append("The test scores and the figures are of the data that was named.")
