@@ -46,7 +46,7 @@ def _write_onnx(model: keras.Model, path: Path) -> None:
     import tf2onnx
 
     function = trace(fold(model), FOURIER)
-    handlers = {"Erfc": (_convert_erfc, [])}
+    handlers: dict[str, Any] = {"Erfc": (_convert_erfc, [])}
     converted, _ = tf2onnx.convert.from_function(
         function, function.input_signature, _OPSET, custom_op_handlers=handlers
     )

@@ -52,7 +52,7 @@ def _list_ends(path: Path) -> list[str]:
     256 levels would lose a small channel beside a large one, and every small probability."""
     from ai_edge_litert.tools import flatbuffer_utils
 
-    model = flatbuffer_utils.read_model(str(path))
+    model: Any = flatbuffer_utils.read_model(str(path))
     graph = model.subgraphs[0]
     weighted = [
         step
