@@ -129,12 +129,16 @@ def real_cells(window: Window, sizes: Sequence[Size], dtype: str) -> Tensor:
     return coverage(window, sizes, [[1.0] * size for size in window.size], dtype)
 
 
+def overruns_in_bfloat16(depth: int | None, span: int, strides: tuple[int, ...]) -> bool:
+    """oneDNN's kernel gradient runs out of bounds on some maps shallower than the kernel."""
+    return (depth or 0) < span and (len(strides) == 3 or max(strides) > 1)
+
+
 def correlate(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
     """The ordinary convolution of deep learning, with a kernel of (*window, channels, filters)."""
     padding = window.padding
-    shallow = window.rank == 3 and (x.shape[1] or 0) < window.spans[0]
-    if shallow and keras.backend.standardize_dtype(x.dtype) == "bfloat16":
-        # There, oneDNN's kernel gradient runs out of bounds.
+    overruns = overruns_in_bfloat16(x.shape[1], window.spans[0], window.strides)
+    if overruns and keras.backend.standardize_dtype(x.dtype) == "bfloat16":
         return ops.cast(correlate(window, widen(x), ops.cast(kernel, "float32")), x.dtype)
     if padding == "causal":
         x, padding = pad(window, x), "valid"

@@ -14,6 +14,7 @@ from kcnn.layers.fusion import fuse, with_gradient, worth_fusing
 from kcnn.layers.noise import draw_key, uniform
 from kcnn.training.convolutions import convolve
 
+_VECTOR = 16
 _MAX_POOLING = (keras.layers.MaxPooling1D, keras.layers.MaxPooling2D, keras.layers.MaxPooling3D)
 
 
@@ -77,14 +78,18 @@ def _normalise(layer: keras.layers.BatchNormalization, x: tf.Tensor, training: b
     channels = x.shape[-1]
     training = training and layer.trainable
     moving = layer.moving_mean.value, layer.moving_variance.value
-    y, *measured = tf.compat.v1.nn.fused_batch_norm(
+    inputs = [
         x if len(x.shape) == 4 else tf.reshape(x, (x.shape[0], -1, 1, channels)),
         layer.gamma.value if layer.scale else tf.ones(channels),
         layer.beta.value if layer.center else tf.zeros(channels),
         *(() if training else moving),
-        epsilon=layer.epsilon,
-        is_training=training,
-    )
+    ]
+    # In bfloat16, oneDNN is nine times slower unless the channels fill its vectors.
+    extra = -channels % _VECTOR if x.dtype == tf.bfloat16 else 0
+    if extra:
+        inputs = [tf.concat([t, tf.ones((*t.shape[:-1], extra), t.dtype)], -1) for t in inputs]
+    outputs = tf.compat.v1.nn.fused_batch_norm(*inputs, epsilon=layer.epsilon, is_training=training)
+    y, *measured = [tf.split(t, [channels, extra], -1)[0] for t in outputs] if extra else outputs
     if training:
         count = x.shape.num_elements() // channels
         measured[1] *= max(count - 1, 1) / count  # Keras tracks the variance without correction

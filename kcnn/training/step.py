@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from kcnn.data import Dataset
+from kcnn.layers.windows import overruns_in_bfloat16
 from kcnn.models.assembly import OUTPUT_LAYER
 from kcnn.models.scales import survey
 from kcnn.runtime import has_fast_bfloat16
@@ -21,6 +22,7 @@ from kcnn.training.optimizers import Optimizer
 from kcnn.training.options import Training
 from kcnn.training.prediction import Predictor
 
+_STOCK_CONVOLUTIONS = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
 _CLIPPING = ("clipnorm", "global_clipnorm", "clipvalue")
 
 
@@ -197,7 +199,7 @@ class Step:
                 : self.model.layers.index(self.model.get_layer(OUTPUT_LAYER))
             ]
             for layer in hidden if self._form.bfloat16 else ():
-                if not isinstance(layer, keras.layers.Rescaling | keras.layers.InputLayer):
+                if _suits_bfloat16(layer):
                     swap(layer, "dtype_policy", "mixed_bfloat16")
             yield
 
@@ -213,6 +215,15 @@ class Step:
             yield
         finally:
             self.model.set_weights(latest)
+
+
+def _suits_bfloat16(layer: keras.Layer) -> bool:
+    if isinstance(layer, keras.layers.Rescaling | keras.layers.InputLayer):
+        return False
+    if isinstance(layer, _STOCK_CONVOLUTIONS):
+        span = (layer.kernel_size[0] - 1) * layer.dilation_rate[0] + 1
+        return not overruns_in_bfloat16(layer.input.shape[1], span, layer.strides)
+    return True
 
 
 def _penalised(model: keras.Model) -> list[tuple[int, keras.Variable]]:

@@ -105,6 +105,17 @@ def test_bfloat16_training_gives_a_float32_model_close_to_the_exact_one():
     assert 0 < np.abs(flat_weights(exact) - flat_weights(quick)).max() < 0.03
 
 
+@pytest.mark.parametrize(("shape", "strides"), [((2, 2, 2, 16), 1), ((1, 1, 16), 2)])
+def test_maps_smaller_than_the_kernel_get_right_gradients_in_bfloat16(shape, strides):
+    dataset = blobs(shape, channels_first=False)
+    network = models.ConvNet(filters=(24,), strides=strides, pooling=None)
+    exact, quick = (
+        flat_weights(fitted(dataset, network, optimizer="sgd", learning_rate=0.1, precision=name))
+        for name in ("float32", "bfloat16")
+    )
+    np.testing.assert_allclose(quick, exact, atol=0.02)
+
+
 def test_the_tangent_of_a_ramp_is_the_speed_along_it():
     rows, columns = np.indices((9, 9), "float32")
     x = tf.constant((2 * rows + 3 * columns)[None, ..., None])
