@@ -4,12 +4,12 @@ import io
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from os.path import commonprefix
 from typing import Any
 
 import matplotlib
-from matplotlib import ticker
+from matplotlib import rcsetup, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -40,7 +40,7 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "axes.grid": False,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": rcsetup.cycler(color=COLOURS),
     "axes.formatter.useoffset": False,
     "grid.color": "#e8ebee",
     "grid.linewidth": 0.6,
@@ -72,9 +72,11 @@ _STYLE = {
 }
 
 
-def styled() -> AbstractContextManager[None]:
+@contextmanager
+def styled() -> Iterator[None]:
     """A block or a decorator. The user's own matplotlib settings are back afterwards."""
-    return matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        yield
 
 
 @contextmanager
@@ -88,7 +90,7 @@ def any_script() -> Iterator[None]:
 class Chart(Figure):
     """A matplotlib figure that also says in words what it shows."""
 
-    def __init__(self, heading: str, height: float, *, layout: str | None = "constrained") -> None:
+    def __init__(self, heading: str, height: float, *, layout: Any = "constrained") -> None:
         super().__init__(figsize=(WIDTH, height), layout=layout, facecolor="white")
         self.heading, self.caption = heading, ""
 
@@ -107,7 +109,7 @@ class Chart(Figure):
 
     def add_key(self, axes: Axes, columns: int = 4) -> None:
         """A legend above the panels, where it hides nothing."""
-        lines = (*axes.lines, *axes.collections, *axes.containers)
+        lines: list[Any] = [*axes.lines, *axes.collections, *axes.containers]
         named = [each for each in lines if not str(each.get_label()).startswith("_")]
         self.legend(handles=named, loc="outside upper left", ncols=columns)
 

@@ -107,7 +107,12 @@ def plot_confusion(y: Any, predicted: Any, class_names: Sequence[str] | None = N
     part = shares[np.ix_(shown, shown)]
     axes.imshow(part, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="none", aspect="auto")
     size = 7.5 if len(shown) <= _MOST_NUMBERED else 6.5
-    slanted = {"rotation": 50, "ha": "right", "rotation_mode": "anchor", "va": "center_baseline"}
+    slanted: dict[str, Any] = {
+        "rotation": 50,
+        "ha": "right",
+        "rotation_mode": "anchor",
+        "va": "center_baseline",
+    }
     crowded = max(map(len, labels)) * len(shown) > 42
     axes.set_xticks(range(len(shown)), labels, size=size, **slanted if crowded else {})
     axes.set_yticks(range(len(shown)), labels, size=size)
@@ -118,7 +123,7 @@ def plot_confusion(y: Any, predicted: Any, class_names: Sequence[str] | None = N
         colour = "white" if part[row, column] > 0.4 else INK
         number = str(counts[shown[row], shown[column]])
         size = 8 if len(shown) < 7 else 6.5
-        style = {"ha": "center", "va": "center_baseline", "in_layout": False}
+        style: dict[str, Any] = {"ha": "center", "va": "center_baseline", "in_layout": False}
         axes.text(column, row, number, size=size, color=colour, **style)
     actual, named = pairs[0]
     chart.caption = "Darker cells hold more of their row's samples. "

@@ -116,7 +116,7 @@ def plot_learning_curves(history: Any, verdict: Verdict | None = None) -> Chart:
     """The loss and the score by epoch. The caption is the verdict, by default `judge_fit`'s."""
     curves = read_curves(history)
     bare = {name.removeprefix("val_") for name in curves}
-    scores = [name for name in ("accuracy", "mae") if name in bare]
+    scores: list[str] = [name for name in ("accuracy", "mae") if name in bare]
     scores += sorted(name for name in bare if name.endswith(("_accuracy", "_error", "auc")))
     if "loss" not in bare:
         raise NotApplicableError("There are no epochs to plot.")

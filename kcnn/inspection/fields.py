@@ -67,7 +67,7 @@ def _measure_influence(probe: Probe, stage: Stage, causal: bool) -> np.ndarray:
     weights = np.zeros(stage.output.shape, "float32")
     # With one sign for all, filters that mirror each other would cancel.
     signs = np.random.default_rng(0).choice((-1, 1), (len(weights), weights.shape[-1]))
-    weights[:, *cell] = signs
+    np.moveaxis(weights, 0, -2)[tuple(cell)] = signs
     return np.abs(probe.pull_back(stage.output, weights, probe.prepared)).mean(axis=(0, -1))
 
 
@@ -85,7 +85,7 @@ def plot_receptive_fields(model: keras.Model, x: Any, *, kind: Kind | None = Non
     kind = infer_kind(np.empty((0, *sizes, 0)), kind)
     bars = 0.65 + 0.22 * len(fields)
     chart = Chart("Receptive fields", 1.15 + bars)
-    above, below = chart.subfigures(2, height_ratios=(1.15, bars))
+    above, below = chart.subfigures(2, squeeze=False, height_ratios=(1.15, bars)).flat
     mapped = thin(fields, _MOST_MAPS - (kind == "series"))
     panels = above.subplots(1, max(3, len(mapped)))
     for panel in panels:

@@ -101,8 +101,8 @@ class Gallery:
         shrink = [min(1, _MOST_PIXELS / size) for size in plane.shape[:2]]
         if min(shrink) < 1:
             plane = ndimage.zoom(plane, [*shrink, 1][: plane.ndim], order=1)
-        options = {"vmin": 0, "vmax": 1, "cmap": "gray"} | options
-        self.axes.imshow(plane, extent=box.extent, aspect="auto", interpolation="none", **options)
+        style: dict[str, Any] = {"vmin": 0, "vmax": 1, "cmap": "gray", **options}
+        self.axes.imshow(plane, extent=box.extent, aspect="auto", interpolation="none", **style)
 
     def frame(self, box: Box) -> None:
         self.axes.add_artist(

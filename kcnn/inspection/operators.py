@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import keras
 import numpy as np
@@ -103,7 +104,7 @@ def plot_matrix(
         float(np.clip(0.5 + 2.7 * np.divide(*matrix.shape), 1.6, 3.2)),
     )
     axes, strongest = chart.subplots(), np.abs(matrix.data).max(initial=1e-30)
-    style = {"cmap": "coolwarm", "interpolation": "none", "aspect": "auto"}
+    style: dict[str, Any] = {"cmap": "coolwarm", "interpolation": "none", "aspect": "auto"}
     picture = axes.imshow(values, vmin=-strongest, vmax=strongest, **style)
     chart.colorbar(picture, aspect=30, pad=0.02).outline.set_visible(False)
     axes.set(xlabel="input cell", ylabel="output cell")

@@ -1,7 +1,7 @@
 """The figures of a search. Each takes what `kcnn.search` returned, or the search's id or name."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -38,7 +38,7 @@ def _mark_winner(axes: Axes, found: Trials, points: dict[str, tuple[float, float
         axes.plot(*points[found.winner], "*", c=ORANGE, mec=INK, mew=0.5, ms=10, label="winner")
 
 
-def _frame_scores(axes: Axes, which: str, found: Trials, scores: list[float]) -> str:
+def _frame_scores(axes: Axes, which: Literal["x", "y"], found: Trials, scores: list[float]) -> str:
     """A few hopeless trials must not squeeze the others into a line. Returns what to say of it."""
     merits = np.sort(found.sign * np.array(scores))
     low, best = np.quantile(merits, 0.2), merits[-1]
