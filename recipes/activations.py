@@ -5,7 +5,7 @@ from kcnn import Choice, Recipe, Training, data, main, models
 RECTIFIERS = ("relu", "leaky_relu", "prelu", "randomized_relu", "elu", "gelu", "silu")
 
 recipe = Recipe(
-    data=data.Builtin("fashion_mnist", train_size=6000, validation=0.02),
+    data=data.Builtin("fashion_mnist", train_size=4000, validation=0.01),
     model=models.ConvNet(filters=(16, 32)),
     training=Training(epochs=3, learning_rate=5e-3),
     space={"model.activation": Choice(*RECTIFIERS, "tanh", "sigmoid", "linear")},

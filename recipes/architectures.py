@@ -3,9 +3,9 @@
 from kcnn import Choice, Recipe, Training, data, main, models
 
 recipe = Recipe(
-    data=data.Builtin("fashion_mnist", train_size=4000, validation=0.01),
+    data=data.Builtin("fashion_mnist", train_size=3000, validation=0.005),
     model=models.ConvNet(filters=(16, 32)),
-    training=Training(epochs=4, learning_rate=3e-3),
+    training=Training(epochs=3, learning_rate=3e-3),
     space={
         "model": Choice(
             *("knn", "linear", "mlp", "lstm", "lenet", "convnet"),

@@ -31,7 +31,7 @@ def gabor_energy(shape: tuple[int, ...], outputs: int) -> Any:
 
 
 recipe = Recipe(
-    data=kcnn.data.Builtin("fashion_mnist", train_size=6000, validation=0.02),
+    data=kcnn.data.Builtin("fashion_mnist", train_size=4000, validation=0.01),
     model=models.ConvNet(filters=(16, 32)),
     training=Training(epochs=4, learning_rate=5e-3),
 )

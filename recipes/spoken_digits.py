@@ -6,7 +6,7 @@ recipe = Recipe(
     data=data.Files("recordings", pattern="{label}_{speaker}_{take}.wav", test_where="take=0..4"),
     model=models.ConvNet(filters=(16, 32, 64, 64), pool_first=True, head="max"),
     training=Training(
-        epochs=10,
+        epochs=6,
         batch_size=32,
         optimizer="muon",
         learning_rate=2e-3,

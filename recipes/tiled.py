@@ -3,9 +3,9 @@
 from kcnn import Choice, Recipe, Training, data, main, models
 
 recipe = Recipe(
-    data=data.Builtin("fashion_mnist", train_size=4000, validation=0.02),
+    data=data.Builtin("fashion_mnist", train_size=4000, validation=0.01),
     model=models.ConvNet(filters=16, kernel_size=5, padding="valid", conv="tiled", pool_size=3),
-    training=Training(epochs=4, learning_rate=5e-3),
+    training=Training(epochs=3, learning_rate=5e-3),
     space={
         # The feature maps are 24 × 24, so a tile of 24 shares nothing.
         "model.conv_options.tile_size": Choice(1, 2, 4, 24),

@@ -6,7 +6,7 @@ recipe = Recipe(
     data=data.Files("vesselmnist3d.npz"),
     model=models.ConvNet(filters=(16, 32, 64), strides=(2, 1, 1), pool_size=(2, 1, 1), head="max"),
     training=Training(
-        epochs=12,
+        epochs=10,
         batch_size=32,
         optimizer="muon",
         learning_rate=2e-3,

@@ -54,15 +54,11 @@ def dissect(model: keras.Model) -> list[LayerFacts]:
     def visit(node: Any, sights: list[_Sight]) -> list[_Sight]:
         layer, after = node.operation, node.outputs[0].shape[1:]
         shapes = [tensor.shape[1:] for tensor in node.input_tensors]
+        given = list(zip(sights, shapes, strict=True))
         if not isinstance(layer, keras.Layer):
             # What is broadcast is a statistic, such as a window's level: no view of the input.
-            alike = [
-                pair for pair in zip(sights, shapes, strict=True) if pair[1][:-1] == after[:-1]
-            ]
-            if alike:
-                sights, shapes = map(list, zip(*alike, strict=True))  # type: ignore[assignment]
-        seen = [_follow(layer, *pair, after, whole) for pair in zip(sights, shapes, strict=True)]
-        sight = _unite(seen)
+            given = [pair for pair in given if pair[1][:-1] == after[:-1]] or given
+        sight = _unite([_follow(layer, *pair, after, whole) for pair in given])
         if isinstance(layer, keras.Layer):
             parameters = 0 if layer in counted else layer.count_params()
             flops = _count_flops(layer, shapes[0], after) * max(1, len(shapes) - 1)
@@ -81,19 +77,17 @@ def dissect(model: keras.Model) -> list[LayerFacts]:
 def _unite(sights: list[_Sight]) -> _Sight:
     """Where branches meet, a position sees what any of them sees."""
     first, last, jump = zip(*((it.first, it.last, it.jump) for it in sights), strict=True)
-    united = _Sight(np.min(first, axis=0), np.max(last, axis=0), np.max(jump, axis=0))
-    # A branch that has gathered all positions has no place of its own among them.
-    return (
-        united
-        if np.ptp(jump, axis=0).max(initial=0) == 0
-        else max(sights, key=lambda it: it.size.prod())
-    )
+    if np.ptp(jump, axis=0).any():  # a branch that has gathered all positions has no place
+        return max(sights, key=lambda sight: sight.size.prod())
+    return _Sight(np.min(first, axis=0), np.max(last, axis=0), jump[0])
 
 
 def _follow(layer: Any, sight: _Sight, before: Shape, after: Shape, whole: np.ndarray) -> _Sight:
     sizes, outputs = np.array(before[:-1]), np.array(after[:-1])
     if not len(sizes):
         return sight
+    if len(sizes) > len(whole):  # folded into more axes, in an order that we cannot know
+        return _Sight(0 * whole, whole - 1, 0 * whole)
     if len(sizes) < len(whole):  # a series along the first axis, the others being its channels
         along = _Sight(sight.first[:1], sight.last[:1], sight.jump[:1])
         along = _follow(layer, along, before, after, whole[:1])

@@ -68,6 +68,8 @@ def copy_layers(
     for original, copy in copies.items():
         for weight, value in zip(copy.weights, original.weights, strict=True):
             weight.assign(value)
+        if isinstance(copy, keras.layers.Normalization):
+            copy.finalize_state()  # it computes with a snapshot of its weights
     return y, list(copies.values())
 
 

@@ -141,19 +141,19 @@ def _drops(layer: Any) -> bool:
 
 
 def _average_levels(last: Tensor, copies: list[keras.Layer], count: int) -> Tensor:
-    """The mean of each channel in the last feature map of each of the coarsest resolutions."""
+    """Each channel's mean in the last map, and in each quarter of the last at finer resolutions,
+    whose features are too local to tell the class without their place."""
     maps = {}
     for layer in copies:
         shape = layer.output.shape
         if len(shape) == 4 and not isinstance(layer, keras.layers.ZeroPadding2D):
             level = round(math.log2(shape[1] / last.shape[1]))
             maps[level] = layer.output
-    maps[0] = last
-    means = [
-        keras.layers.GlobalAveragePooling2D(name=f"head_level{level + 1}")(maps[level])
-        for level in range(count)
-        if level in maps
-    ]
+    means = [keras.layers.GlobalAveragePooling2D(name="head_level1")(last)]
+    for level in (level for level in range(1, count) if level in maps):
+        name, halves = f"head_level{level + 1}", [-(-size // 2) for size in maps[level].shape[1:3]]
+        quarters = keras.layers.AveragePooling2D(halves, padding="same", name=f"{name}_pool")
+        means.append(keras.layers.Flatten(name=name)(quarters(maps[level])))
     return keras.layers.Concatenate(name="head")(means) if len(means) > 1 else means[0]
 
 

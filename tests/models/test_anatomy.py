@@ -72,6 +72,12 @@ def test_nested_and_shared_layers_are_counted_once():
     assert [facts.name for facts in dissect(inner)] == ["shared", "relu"]
 
 
+def test_a_series_folded_into_an_image_counts_as_seen_whole():
+    folded = [keras.layers.Reshape((4, 3, 1)), keras.layers.Conv2D(1, 2), keras.layers.Flatten()]
+    model = keras.Sequential([keras.Input((12, 1)), *folded])
+    assert [facts.receptive_field for facts in dissect(model)] == [(12,)] * 3
+
+
 def test_a_recurrent_layer_costs_its_kernels_at_every_step():
     facts = {it.name: it for it in dissect(build(models.LSTM(units=5), (7, 2)))}
     assert facts["recurrent1"].flops == 2 * 7 * 4 * 5 * (2 + 5)

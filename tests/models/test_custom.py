@@ -23,7 +23,9 @@ def sequential(shape, outputs, units=16, last="softmax"):
 def branching(shape, outputs):
     x = keras.Input(shape)
     twice = keras.layers.Conv1D(shape[-1], 3, padding="same")
-    y = keras.ops.tanh(twice(x)) * 2 + twice(twice(x))
+    adapted = keras.layers.Normalization()
+    adapted.adapt(noise(shape).train.x)
+    y = keras.ops.tanh(adapted(twice(x))) * 2 + twice(twice(x))
     made.append(keras.Model(x, sequential(shape, outputs, last=None)(y)))
     return made[-1]
 

@@ -44,7 +44,7 @@ def test_the_backbones_own_preprocessing_is_inside(vgg, shape, dtype, top):
 def test_small_images_are_enlarged_and_three_levels_are_read(vgg):
     model = build_model(models.Pretrained("VGG16", weights=vgg[1]), images((8, 32, 1)))
     assert model.get_layer("resize").output.shape == (None, 64, 256, 3)
-    assert model.get_layer("head").output.shape == (None, 3 * 512)
+    assert model.get_layer("head").output.shape == (None, (1 + 4 + 4) * 512)
 
 
 @pytest.fixture(scope="module")
