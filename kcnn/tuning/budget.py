@@ -16,12 +16,12 @@ MOST_TRIALS = 100_000
 
 
 class Limits(Options):
-    max_parameters: int | None = Field(None, gt=0)
-    max_latency_ms: float | None = Field(None, gt=0)
+    max_parameters: int | None = Field(default=None, gt=0)
+    max_latency_ms: float | None = Field(default=None, gt=0)
 
 
 class Machines(Options):
-    workers: int | None = Field(None, ge=1, le=4096)
+    workers: int | None = Field(default=None, ge=1, le=4096)
     scheduler: str | None = None
 
 
@@ -35,9 +35,9 @@ class Strategy(Options):
 class Budget(Options):
     """How far a search goes, over all the commands that work on it."""
 
-    trials: int | None = Field(None, ge=1, le=MOST_TRIALS)
-    minutes: float | None = Field(None, gt=0)
-    confirm: int = Field(3, ge=0, le=100)
+    trials: int | None = Field(default=None, ge=1, le=MOST_TRIALS)
+    minutes: float | None = Field(default=None, gt=0)
+    confirm: int = Field(default=3, ge=0, le=100)
 
 
 class Design(Options):
@@ -45,7 +45,7 @@ class Design(Options):
 
     seeds: int = Field(ge=1, le=1000)
     tune: int = Field(ge=0, le=MOST_TRIALS)
-    folds: int | None = Field(None, ge=2, le=100)
+    folds: int | None = Field(default=None, ge=2, le=100)
     alpha: float = Field(gt=0, lt=1)
 
     @model_validator(mode="after")

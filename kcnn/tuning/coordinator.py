@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 from kcnn.console import note, open_progress
 from kcnn.experiment import structure_of
@@ -108,7 +109,7 @@ class Coordinator:
             objective=trial.objective,
             keep=plan.keep > 0,
         )
-        data = self._workers.share(trial.dataset, with_test=is_scored)
+        data: Any = self._workers.share(trial.dataset, with_test=is_scored)
         self._running[executor.submit(work, job, data)] = executor, plan, trial
         trial.busy = True
         self._last[executor] = trial

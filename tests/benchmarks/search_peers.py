@@ -111,7 +111,7 @@ if __name__ == "__main__":
     kind, path, *limit = sys.argv[1:]
     with np.load(path) as file:
         splits = [
-            (file[f"x_{part}"], file[f"y_{part}"]) if f"x_{part}" in file else None
+            (file[f"x_{part}"], file[f"y_{part}"].astype("int64")) if f"x_{part}" in file else None
             for part in ("train", "val", "test")
         ]
     if kind == "optuna":

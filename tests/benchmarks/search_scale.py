@@ -2,16 +2,18 @@
 
 python -m tests.benchmarks.search_scale memory|rate|compare [--trials N] [--scheduler ADDRESS]
 
-`rate` uses the server in MLFLOW_TRACKING_URI, if any. `compare` first fills the store by `rate`.
+`rate` uses the server in MLFLOW_TRACKING_URI, if there is one.
 """
 
 import argparse
 import pickle
+import sqlite3
 import subprocess
 import sys
 import time
+import uuid
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -25,7 +27,7 @@ from kcnn.tuning.job import Report
 KCNN = sys.executable, "-m", "kcnn"
 SPACE = {
     "model.pooling": "max,mixed,stochastic,spectral",
-    "model.filters": "[8,16],[12,24],[16,32],[24,48],[32,64]",
+    "model.filters": "[16,32],[32,64]",
     "training.learning_rate": "log:1e-4..1e-1",
 }
 
@@ -33,8 +35,10 @@ SPACE = {
 def memory(trials=200):
     """The proportional set size of the search's processes, at its peak in each tenth."""
     vary = [word for path, values in SPACE.items() for word in ("--vary", f"{path}={values}")]
-    options = "--tuner", "random", "--trials", str(trials), "--confirm", "0", "training.epochs=1"
-    search = psutil.Popen([*KCNN, "search", "digits", *vary, *options], stdout=subprocess.DEVNULL)
+    options = "--tuner", "random", "--trials", str(trials), "--confirm", "0"
+    search = psutil.Popen(
+        [*KCNN, "search", "digits", "training.epochs=1", *vary, *options], stdout=subprocess.DEVNULL
+    )
     peaks = defaultdict(lambda: np.zeros(2))
     while search.poll() is None:
         time.sleep(1)
@@ -71,9 +75,27 @@ def rate(trials=200, scheduler=None):
     print(f"{(len(started) - 1) / (started[-1] - started[0]):.1f} trials a second")
 
 
+def multiply_runs(count):
+    """Copies the store's trials, each copy at another rate so that none shares a row."""
+    trials = Store.open().runs(tags={"kcnn.role": "trial"})
+    with closing(sqlite3.connect("mlruns/mlflow.db")) as database, database:
+        for number in range(len(trials), count):
+            original, copy = trials[number % len(trials)].id, uuid.uuid4().hex
+            for table in "runs", "params", "tags", "metrics", "latest_metrics":
+                columns = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
+                values = ", ".join("?" if name == "run_uuid" else name for name in columns)
+                query = f"INSERT INTO {table} SELECT {values} FROM {table} WHERE run_uuid = ?"
+                database.execute(query, (copy, original))
+            database.execute(
+                "UPDATE params SET value = ? WHERE run_uuid = ? AND key LIKE '%.learning_rate'",
+                (str(1 / number), copy),
+            )
+
+
 def compare(trials=2000, scheduler=None):
-    if len(Store.open().runs()) < trials:
-        rate(trials, scheduler)
+    if not Store.open().runs():
+        rate(100, scheduler)
+    multiply_runs(trials)
     for options in [], ["--json"], ["--format", "csv"], ["--where", "val_accuracy>0.5"]:
         start = time.perf_counter()
         subprocess.run([*KCNN, "compare", *options], check=True, stdout=subprocess.DEVNULL)
