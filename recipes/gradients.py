@@ -3,7 +3,7 @@
 from kcnn import Choice, Recipe, Training, data, main, models
 
 deep = models.MLP(units=64, depth=16, activation="sigmoid")
-cures = [
+cures: list[dict[str, object]] = [
     {},
     {"pretraining": "rbm"},
     {"batchnorm": True},

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,7 +18,7 @@ from kcnn.errors import KcnnError
 if TYPE_CHECKING:
     from kcnn.experiment import Recipe
 
-_COMMANDS = (
+_COMMANDS: tuple[Callable[..., Any], ...] = (
     training.train,
     searching.search,
     searching.study,

@@ -36,7 +36,7 @@ else:
                 return super().__call__(*values[len(named) :], **named, **fields)
 
 
-class Options(BaseModel, metaclass=_Constructor):  # type: ignore[metaclass]
+class Options(BaseModel, metaclass=_Constructor):
     """A frozen group of options. A field declared with `kw_only=False` may be positional."""
 
     model_config = ConfigDict(

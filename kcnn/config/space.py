@@ -40,7 +40,8 @@ class Choice(Dimension):
     values: Values = Field(min_length=1)
 
     def __init__(self, *options: Any, **fields: Any) -> None:
-        super().__init__(**{"values": options} | fields)
+        fields.setdefault("values", options)
+        super().__init__(**fields)
 
 
 class Range(Dimension):

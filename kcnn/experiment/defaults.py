@@ -95,17 +95,17 @@ def _for_signals(length: int, classifies: bool) -> ConvNet:
     length //= 4**shortening
     pools = [2 if length >> (block + 1) >= (12 if block else 1) else 1 for block in range(3)]
     return ConvNet(
-        filters=[32] * shortening + [64] * 4,
-        kernel_size=[9] + [5] * (shortening + 3),
-        pool_size=[4] * shortening + pools + [1],
+        filters=(32,) * shortening + (64,) * 4,
+        kernel_size=(9,) + (5,) * (shortening + 3),
+        pool_size=(4,) * shortening + (*pools, 1),
         head="average" if classifies else "flatten",
     )
 
 
 def _for_forecasts(window: int) -> ConvNet:
-    pools = [1, *_halvings(window, 16)]
+    pools = (1, *_halvings(window, 16))
     return ConvNet(
-        filters=[32] * len(pools),
+        filters=(32,) * len(pools),
         pool_size=pools,
         padding="causal",
         batchnorm=False,

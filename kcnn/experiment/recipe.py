@@ -19,9 +19,9 @@ class Recipe(Options):
     data: Source = Field(default_factory=Builtin)
     model: AnyArchitecture = Field(default_factory=ConvNet)
     training: Training = Field(default_factory=Training)
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     space: Space = Field(default_factory=dict)
-    name: str | None = Field(None, min_length=1, max_length=200)  # the MLflow experiment
+    name: str | None = Field(default=None, min_length=1, max_length=200)  # the MLflow experiment
 
     @model_validator(mode="after")
     def _check_space(self) -> Self:

@@ -42,4 +42,6 @@ def render_scores(metrics: Mapping[str, float], task: str, test_size: int) -> Re
 
 
 def _spell(value: float | None) -> str:
-    return "" if value is None else f"{value:.4f}" if 0.01 < value < 10 else f"{value:.5g}"
+    if value is None:
+        return ""
+    return f"{value:.4f}" if 1e-3 <= value < 10 or not value else f"{value:.5g}"

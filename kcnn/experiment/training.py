@@ -160,7 +160,8 @@ def _resume(past: Run, target: Any, overrides: Overrides, data: Any) -> TrainRes
 def _complete(fit: Fit, run: ActiveRun, recipe: Recipe, dataset: Dataset) -> TrainResult:
     _run_epochs(fit, run, recipe.training.epochs, objective_of(dataset))
     fit.finish()
-    baselines, metrics = Baselines.of(dataset), {}
+    baselines = Baselines.of(dataset)
+    metrics: Scores = {}
     for part, split in {"val": dataset.validation, "test": dataset.test}.items():
         if split:
             metrics |= {f"{part}_{name}": value for name, value in fit.score(split).items()}

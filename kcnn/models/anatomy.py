@@ -121,7 +121,7 @@ def _slide(layer: keras.Layer, sight: _Sight, window: Any, sizes: np.ndarray) ->
     geometry = (window, strides, getattr(layer, "dilation_rate", 1))
     axes = (tuple(np.broadcast_to(values, len(sizes))) for values in geometry)
     slid = Window(*axes, getattr(layer, "padding", "valid"))  # type: ignore[call-arg, arg-type]
-    before = np.array(slid.pads(sizes.tolist()))[:, 0]
+    before: np.ndarray = np.array(slid.pads(sizes.tolist()))[:, 0]
     return sight.widen(before, np.array(slid.spans) - 1 - before, np.array(slid.strides))
 
 
@@ -133,7 +133,7 @@ def _count_flops(layer: keras.Layer, before: Shape, after: Shape) -> int:
         positions = before[0]
     if isinstance(layer, layers.TiledConv | layers.LocallyConnected | layers.SpectralConv):
         # However the weights are stored, each output uses one window of them.
-        return 2 * math.prod(after) * math.prod(layer.kernel_size) * before[-1]
+        return 2 * math.prod(after) * int(np.prod(layer.kernel_size)) * before[-1]
     if kernels := [weight for weight in layer.weights if "kernel" in weight.name]:
         return 2 * positions * sum(math.prod(kernel.shape) for kernel in kernels)
     if isinstance(layer, layers.SpectralPooling):

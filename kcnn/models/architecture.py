@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeAlias
 
 import keras
 import numpy as np
@@ -15,7 +15,7 @@ from kcnn.models.scales import survey
 
 OUTPUT_LAYER = "output"  # the layer that gives the logits, or standardised values
 
-Tensor = keras.KerasTensor
+Tensor: TypeAlias = keras.KerasTensor
 Rate = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1, le=65_536)]
 

@@ -26,8 +26,8 @@ class Linear(Extractor):
 class Perceptron(Layered):
     """Dense layers on the input's values: `depth` of them for each width in `units`."""
 
-    units: Many[Count] = Field((256, 256), min_length=1, max_length=200)
-    depth: int = Field(1, ge=1, le=200)
+    units: Many[Count] = Field(default=(256, 256), min_length=1, max_length=200)
+    depth: int = Field(default=1, ge=1, le=200)
     batchnorm: bool = False
     skip: bool = False  # a layer as wide as the one before adds its input to its output
     pretraining: Literal["rbm"] | None = None  # of each layer in turn, without labels
@@ -81,7 +81,7 @@ class Recurrent(Extractor):
     """One recurrent layer for each width in `units`, along the first axis."""
 
     layer: ClassVar[type[keras.Layer]]
-    units: Many[Count] = Field((64,), min_length=1, max_length=20)
+    units: Many[Count] = Field(default=(64,), min_length=1, max_length=20)
     bidirectional: bool = False
 
     def extract(self, x: Tensor, examples: np.ndarray) -> Tensor:

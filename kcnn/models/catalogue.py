@@ -51,7 +51,8 @@ def read_architecture(value: Any) -> Architecture:
 
 def _read_fields(fields: dict[str, Any]) -> Architecture:
     kind = str(fields.pop("kind", "convnet"))
-    if known := {**ARCHITECTURES, "custom": Custom}.get(kind.lower()):
+    kinds: dict[str, type[Architecture]] = {**ARCHITECTURES, "custom": Custom}
+    if known := kinds.get(kind.lower()):
         return known.model_validate(fields)
     if ":" not in kind:
         raise ValueError(f"unknown model {kind!r}. {suggest(kind, ARCHITECTURES)}")

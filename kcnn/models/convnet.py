@@ -30,7 +30,7 @@ class ConvNet(Convolutional):
     """
 
     kind: Literal["convnet"] = "convnet"
-    filters: Many[Count] = Field((32, 64), min_length=1, max_length=200)
+    filters: Many[Count] = Field(default=(32, 64), min_length=1, max_length=200)
     depth: Many[Annotated[int, Field(ge=1, le=100)]] = (1,)
     kernel_size: Many[Count] = (3,)
     strides: Many[Count] = (1,)

@@ -32,11 +32,11 @@ def _read_function(value: Any) -> Any:
 
 def _is_installed(function: FunctionType) -> bool:
     file = Path(function.__code__.co_filename)
-    folders = [
+    folders: list[str | Path] = [
         *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
         Path(__file__).parents[1],
     ]
-    return file.name.startswith("<frozen") or any(map(file.is_relative_to, folders))
+    return file.name.startswith("<frozen") or any(file.is_relative_to(each) for each in folders)
 
 
 def _spell(function: Any) -> str:

@@ -69,9 +69,9 @@ class InceptionTime(Convolutional):
     """One network of the ensemble of Ismail Fawaz et al. 2020, along the first axis."""
 
     kind: Literal["inception_time"] = "inception_time"
-    modules: int = Field(6, ge=1, le=100)  # a shortcut spans each three
+    modules: int = Field(default=6, ge=1, le=100)  # a shortcut spans each three
     branch_filters: Count = 32
-    kernel_sizes: Many[Count] = Field((40, 20, 10), min_length=1, max_length=20)
+    kernel_sizes: Many[Count] = Field(default=(40, 20, 10), min_length=1, max_length=20)
 
     @field_validator("pooling")
     @classmethod

@@ -46,11 +46,13 @@ class Pretrained(Extractor):
     )
     # In place of a download: a Keras weights file, or a folder with a timm model's files.
     weights: Annotated[Path, AfterValidator(lambda it: it.expanduser().resolve())] | None = None
-    size: int | None = Field(None, ge=8, le=4096)  # the side that images are resized to
+    size: int | None = Field(default=None, ge=8, le=4096)  # the side that images are resized to
     # How many of the backbone's last resolutions the output layer reads; None is 3.
-    levels: int | None = Field(None, ge=1, le=10)
-    unfreeze: float = Field(0.0, ge=0, le=1)  # the share of its layers to fine-tune, from the top
-    rate_factor: float = Field(_RATE_FACTOR, gt=0, le=1)  # lowers the rate for fine-tuning
+    levels: int | None = Field(default=None, ge=1, le=10)
+    unfreeze: float = Field(
+        default=0.0, ge=0, le=1
+    )  # the share of its layers to fine-tune, from the top
+    rate_factor: float = Field(default=_RATE_FACTOR, gt=0, le=1)  # lowers the rate for fine-tuning
 
     @model_validator(mode="after")
     def _check_rate(self) -> Self:

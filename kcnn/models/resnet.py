@@ -34,7 +34,7 @@ class ResNet(Residual):
     """With 18, 34, 50, 101 or 152 layers, the ImageNet form; with any other 6n + 2, CIFAR-10's."""
 
     kind: Literal["resnet"] = "resnet"
-    layers: int = Field(18, ge=8, le=1202)
+    layers: int = Field(default=18, ge=8, le=1202)
     skip: bool = True  # False gives the paper's plain network
     pooling: PoolingSlot | None = None  # takes the place of the strides, and of the stem's maximum
 

@@ -43,7 +43,7 @@ def _standard_conv(rank: int, **options: Any) -> keras.Layer:
 
 def _blur(rank: int, pool_size: int, **options: Any) -> keras.Layer:
     # A filter no wider than its stride would be plain average pooling.
-    defaults = {"strides": pool_size, "padding": "same"}
+    defaults: dict[str, Any] = {"strides": pool_size, "padding": "same"}
     return layers.BlurPooling(pool_size + 1, **defaults | options)
 
 

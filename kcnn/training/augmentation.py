@@ -192,6 +192,7 @@ def _interpolate(raw: tf.Tensor, coordinates: list[tf.Tensor]) -> tf.Tensor:
         below = tf.floor(at)
         neighbours.append([(below, 1 - (at - below)), (below + 1, at - below)])
     return sum(
-        _look_up(raw, [at for at, _ in corner]) * math.prod(w for _, w in corner)[..., None]
+        _look_up(raw, [at for at, _ in corner])
+        * tf.expand_dims(math.prod(weight for _, weight in corner), -1)
         for corner in itertools.product(*neighbours)
     )

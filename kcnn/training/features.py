@@ -46,7 +46,7 @@ _features: dict[object, Features] = {}
 
 def _find_features(architecture: Pretrained, dataset: Dataset) -> Features:
     key = architecture.load(), architecture.size, architecture.levels, dataset.fingerprint
-    _features[key] = _features.pop(key, None) or Features(architecture, dataset)
+    _features[key] = _features.pop(key) if key in _features else Features(architecture, dataset)
     if len(_features) > _KEPT_BACKBONES:
         del _features[next(iter(_features))]
     return _features[key]

@@ -83,7 +83,7 @@ class Baselines:
 
     def _repeat(self, split: Split, period: int) -> np.ndarray:
         steps = np.arange(split.y.shape[1]) % period - period
-        return split.samples[np.ix_(split.rows, steps, self.target_channels)]
+        return split.samples[np.ix_(split.rows, steps, np.array(self.target_channels))]
 
 
 def accuracy_interval(accuracy: float, samples: int) -> tuple[float, float]:

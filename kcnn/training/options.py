@@ -39,7 +39,7 @@ Callback = Annotated[
 
 
 class Training(Options):
-    epochs: int = Field(10, ge=1, le=1_000_000)
+    epochs: int = Field(default=10, ge=1, le=1_000_000)
     batch_size: PositiveInt = 64
     optimizer: Literal["adam", "adamw", "muon", "rmsprop", "sgd"] = "adam"
     learning_rate: PositiveFloat = 3e-3  # at its peak

@@ -20,7 +20,7 @@ def draw_motion(rng: np.random.Generator, batch: int, rank: int) -> np.ndarray:
 def tangent(x: tf.Tensor, motion: tf.Tensor) -> tf.Tensor:
     """How fast each value of x changes as the motion sets in."""
     sizes = np.array(x.shape[1:-1])
-    cells = np.moveaxis(np.indices(sizes), 0, -1) - (sizes - 1) / 2
+    cells = np.moveaxis(np.indices(tuple(sizes)), 0, -1) - (sizes - 1) / 2
     places = np.concatenate([cells / (sizes.max() / 2), np.ones((*sizes, 1))], -1, dtype="float32")
     speeds = tf.einsum("pi,bij->jbp", places.reshape(-1, len(sizes) + 1), motion)
     change = 0.0

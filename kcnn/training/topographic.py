@@ -6,6 +6,7 @@ become variants of one feature.
 """
 
 import math
+from typing import Any
 
 import keras
 import numpy as np
@@ -90,8 +91,8 @@ def whiten_patches(layer: keras.Layer, inputs: np.ndarray, rng: np.random.Genera
     )
     places = views.shape[: inputs.ndim]
     chosen = np.unravel_index(rng.integers(math.prod(places), size=_PATCHES), places)
-    taps = (slice(None, None, rate) for rate in layer.dilation_rate)
-    patches = views[..., *taps, :][chosen].reshape(_PATCHES, -1)
+    taps: tuple[Any, ...] = (..., *(slice(None, None, rate) for rate in (*layer.dilation_rate, 1)))
+    patches = views[taps][chosen].reshape(_PATCHES, -1)
     variances, directions = np.linalg.eigh(patches.T @ patches / _PATCHES)
     count = np.clip(np.sum(variances > 1e-4 * variances[-1]), 1, layer.filters)
     return directions[:, -count:] / np.sqrt(variances[-count:].clip(1e-12))
