@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as kcnn sets it, before any test imports Keras
+# As kcnn sets it, before any test imports Keras.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -52,8 +52,8 @@ def report(name, source, metric):
         if (key := f"{rule}_test_{metric}") in result.metrics
     }
     print(
-        f"{name}: {metric} {mean:.4f} ({low:.4f} to {high:.4f}, {len(test)} samples; seeds {seeds}) "
-        f"in {result.train_seconds:.1f} s; {trivial}",
+        f"{name}: {metric} {mean:.4f} ({low:.4f} to {high:.4f}, {len(test)} samples; "
+        f"seeds {seeds}) in {result.train_seconds:.1f} s; {trivial}",
         flush=True,
     )
 
