@@ -83,5 +83,17 @@ def _pin_requirements(packages: Iterable[str]) -> list[str]:
     pins = []
     for name in sorted({"kcnn", *packages, *(re.split(r"[^\w.-]", line)[0] for line in own)}):
         with suppress(metadata.PackageNotFoundError):  # such as a user's loose file
-            pins.append(f"{name}=={metadata.version(name)}")
+            pins.append(_pin(name))
     return pins
+
+
+def _pin(name: str) -> str:
+    """A package that came from no index is named by its source: the index may hold a stranger's."""
+    package = metadata.distribution(name)
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    # conda records the folder in which it built a package, which exists nowhere else.
+    if not origin or (package.read_text("INSTALLER") or "").strip() == "conda":
+        return f"{name}=={package.version}"
+    if source := origin.get("vcs_info"):
+        return f"{name} @ {source['vcs']}+{origin['url']}@{source['commit_id']}"
+    return f"{name} @ {origin['url']}"

@@ -63,9 +63,10 @@ def test_signature_and_requirements_are_as_mlflow_would_write_them(pets):
     model, x = load_pyfunc(pets), X.astype("float32")
     assert model.metadata.signature == mlflow.models.infer_signature(x, model.predict(x))
     assert model.metadata.run_id == pets.id
-    pins = Path(mlflow.pyfunc.get_model_dependencies(str(folder))).read_text().split()
-    needed = "kcnn", "keras", "mlflow", "numpy", "pandas", "tensorflow"
+    pins = Path(mlflow.pyfunc.get_model_dependencies(str(folder))).read_text().splitlines()
+    needed = "keras", "mlflow", "numpy", "pandas", "tensorflow"
     assert {f"{name}=={metadata.version(name)}" for name in needed} <= set(pins)
+    assert sum(pin.startswith("kcnn @ ") for pin in pins) == 1
     assert json.loads((folder / "conda.yaml").read_text())["dependencies"][-1] == {"pip": pins}
     assert not [file for file in folder.rglob("*") if file.suffix in (".pkl", ".py")]
 
