@@ -1,4 +1,13 @@
-"""Augmentation, tangent propagation, fixed features or architecture: what withstands a change?"""
+"""Augmentation, tangent propagation, fixed features or architecture: what withstands a change?
+
+Augmentation, for every change of shape. After 4 epochs on 4,000 Fashion-MNIST images, a plain
+network scores 87% as is, 40% under a shift of 3 pixels and 56% under a rotation of 20 degrees. With
+augmentation that is 77%, 73% and 76%; with blur pooling and a global maximum 84%, 67% and 64%; with
+fixed Gabor features 77%, 55% and 50%. Tangent propagation at strength 1 adds about a point under
+changes this large. 3 seeds; 59 s on 2 cores of an AMD EPYC (Zen 4).
+
+    python -m kcnn.recipes.invariance measure [--data PATH] [--seeds N] [key=value ...]
+"""
 
 import sys
 from collections import defaultdict

@@ -1,4 +1,13 @@
-"""Same, valid or causal padding, and how much dilation, on a series?"""
+"""Same, valid or causal padding, and how much dilation, on a series?
+
+They cannot be told apart on OSULeaf's 242 test series. Balanced accuracy at dilations 1,1,1, 1,2,4
+and 1,4,16: same 83%, 87%, 87%; valid 89%, 89%, 84%; causal 80%, 85%, 85%; each ± 4 to 9. 3 seeds;
+42 s on 2 cores of an AMD EPYC (Zen 4).
+
+OSULeaf is a folder of the UCR archive, with OSULeaf_TRAIN.ts and OSULeaf_TEST.ts.
+
+    kcnn study padding --seeds 3 --tune 0 --data OSULeaf
+"""
 
 from kcnn import Choice, Recipe, Training, data, main, models
 

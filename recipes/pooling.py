@@ -1,4 +1,15 @@
-"""Max, average, mixed, stochastic, spectral or blur pooling: which is best, tuned alike?"""
+"""Max, average, mixed, stochastic, spectral or blur pooling: which is best, tuned alike?
+
+None clearly. Test accuracy after 3 epochs on 6,000 Fashion-MNIST images: spectral 86.9%, max 86.8%,
+mixed 86.7%, stochastic 86.6%, average 86.3%, blur 85.9%, each ± 1.0 or less. Only mixed over blur
+is beyond chance. 3 seeds; 67 s on 2 cores of an AMD EPYC (Zen 4).
+
+Zeiler and Fergus report 15.1% error for stochastic pooling on CIFAR-10 after 280 epochs. The second
+command has their set-up; it takes hours on a CPU, and is not measured here.
+
+    kcnn study pooling --seeds 3 --tune 3
+    python -m kcnn.recipes.pooling study --zeiler-fergus --tune 0
+"""
 
 import sys
 

@@ -1,4 +1,12 @@
-"""None, L1, L2, both or dropout on a small sample, each with and without batchnorm?"""
+"""None, L1, L2, both or dropout on a small sample, each with and without batchnorm?
+
+They cannot be told apart. Test accuracy after 25 epochs on 500 Fashion-MNIST images, without and
+with batchnorm: none 80.3% and 80.8%; L1 80.1% and 80.7%; L2 80.2% and 80.6%; both 80.1% and 80.6%;
+dropout 80.6% and 80.9%; each ± 1.6 or less. Each remedy has one strength, not tuned. 3 seeds; 57 s
+on 2 cores of an AMD EPYC (Zen 4).
+
+    kcnn study regularization --seeds 3 --tune 0
+"""
 
 from kcnn import Choice, Recipe, Training, data, main, models
 

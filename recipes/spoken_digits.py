@@ -1,4 +1,12 @@
-"""How well are spoken digits recognised from WAV files, by known voices and by a new one?"""
+"""How well are spoken digits recognised from WAV files, by known voices and by a new one?
+
+On the Free Spoken Digit Dataset (CC BY-SA 4.0), all 300 test recordings of known voices are right
+(95% interval from 98.7%). For a speaker who is left out of training, 93.6% are (91.1% to 95.4%). 3
+seeds of 6 s each; 57 s for both commands on 2 cores of an AMD EPYC (Zen 4).
+
+    kcnn train spoken_digits data.path=recordings --seeds 3
+    kcnn train spoken_digits data.path=recordings data.test_where=speaker=theo --seeds 3
+"""
 
 from kcnn import Augmentation, Choice, LogRange, Recipe, Training, data, main, models
 

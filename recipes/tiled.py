@@ -1,4 +1,13 @@
-"""Tile 1, 2, 4 or untied: does sharing fewer weights help, with and without pretraining?"""
+"""Tile 1, 2, 4 or untied: does sharing fewer weights help, with and without pretraining?
+
+Not here. Test accuracy after 3 epochs on 4,000 Fashion-MNIST images, without and with topographic
+ICA: tile 1, 84.0% and 84.6%; tile 2, 83.5% and 84.4%; tile 4, 83.0% and 84.1%; untied, 84.2% and
+84.6%; each ± 1.6 or less. No tile beats ordinary convolution, unlike in Le, Ngiam et al. 2010.
+Pretraining is ahead at every tile, but never beyond chance. 3 seeds; 82 s on 2 cores of an AMD EPYC
+(Zen 4).
+
+    kcnn study tiled --seeds 3 --tune 0
+"""
 
 from kcnn import Choice, Recipe, Training, data, main, models
 

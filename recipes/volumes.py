@@ -1,4 +1,11 @@
-"""How well does a small 3-D network find aneurysms in volumes of blood vessels?"""
+"""How well does a small 3-D network find aneurysms in volumes of blood vessels?
+
+On VesselMNIST3D (MedMNIST, from IntrA; CC BY 4.0), test AUC is 0.917 and balanced accuracy 84%,
+over 382 volumes. MedMNIST's authors report an AUC of 0.874 for a 3-D ResNet-18, and 0.930 at best.
+3 seeds of 12 s each; 46 s on 2 cores of an AMD EPYC (Zen 4).
+
+    kcnn train volumes --data vesselmnist3d.npz --seeds 3
+"""
 
 from kcnn import Augmentation, Choice, LogRange, Recipe, Training, data, main, models
 
