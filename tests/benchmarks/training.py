@@ -113,14 +113,14 @@ def main():
     parser.add_argument("groups", nargs="+", choices=list(list_contestants(None)))
     parser.add_argument("--cifar", type=lambda path: Path(path).resolve(), help="class folders")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--without", help="leave out the rows with this word in their name")
+    parser.add_argument("--only", nargs="+", default=[""], help="rows with one of these words")
     options = parser.parse_args()
     groups, results = list_contestants(options.cifar), {}
     for seed in options.seeds:
         for name, contestant in (
             pair for group in options.groups for pair in groups[group].items()
         ):
-            if not (options.without and options.without in name):
+            if any(word in name for word in options.only):
                 with ProcessPoolExecutor(1, get_context("spawn")) as process:
                     result = process.submit(measure, contestant, seed).result()
                 results.setdefault(name, []).append(result)
