@@ -122,7 +122,7 @@ class Process:
         self._process.join()
 
     def wait(self):
-        self._process.join(300)
+        wait_for(lambda: not self._process.is_alive())
         return self._process.exitcode
 
     def result(self):
