@@ -1,5 +1,6 @@
 """Sets a process up for TensorFlow, which reads most of its settings once, as it is imported."""
 
+import gc
 import importlib
 import os
 import sys
@@ -35,6 +36,16 @@ def muted(descriptor: int = 2) -> Iterator[None]:
     finally:
         os.dup2(original, descriptor)
         os.close(original)
+
+
+@contextmanager
+def sparing_old_objects() -> Iterator[None]:
+    """The garbage collector takes up to half a second over the libraries' objects, each time."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def has_fast_bfloat16() -> bool:

@@ -20,6 +20,7 @@ from kcnn.experiment.targets import Overrides, resolve
 from kcnn.models import build_model
 from kcnn.models.anatomy import dissect
 from kcnn.runs import DATA_NAME_TAG, DATA_TAG, OBJECTIVE_TAG, ActiveRun, Run, Store
+from kcnn.runtime import sparing_old_objects
 from kcnn.training import Fit
 from kcnn.training.gradients import diagnose_gradients
 from kcnn.training.metrics import Baselines, Scores, objective_of
@@ -191,7 +192,7 @@ def _run_epochs(fit: Fit, run: ActiveRun, epochs: int, objective: str) -> None:
         run.log_steps(dict(enumerate(fit.history[saved_epochs:], start=saved_epochs + 1)))
         saved_epochs, saved_at = len(fit.history), time.monotonic()
 
-    with open_progress() as progress:
+    with sparing_old_objects(), open_progress() as progress:
         done = len(fit.history) * fit.steps
         bar = progress.add_task(run.name, total=epochs * fit.steps, completed=done)
 
