@@ -1,4 +1,14 @@
-"""From scratch, frozen or fine-tuned, and which backbone, with 100 images a class?"""
+"""From scratch, frozen or fine-tuned, and which backbone, with 100 images a class?
+
+A frozen ResNet-18. Accuracy on 2,000 test images of a JPEG copy of CIFAR-10: 71.0% frozen, 71.5%
+with its top half fine-tuned, which is within chance and takes 48 s; MobileNetV3-Small 60.0%; each ±
+3 or less. From scratch, the same 5 epochs give 40.9%, and the longer default recipe 54.2%. 3 seeds;
+141 s on 2 cores of an AMD EPYC (Zen 4).
+
+It needs the `pretrained` extra. tests/benchmarks/transfer.py --save writes the sample.
+
+    kcnn study transfer --data cifar_sample.npz --seeds 3 --tune 0
+"""
 
 from kcnn import Choice, Recipe, Training, data, main, models
 

@@ -26,7 +26,7 @@ def prepare(name, precision):
 
     shape = SERIES if name in FOR_SERIES else IMAGES
     architecture = models.NetworkInNetwork(width=0.25) if name == "nin" else ARCHITECTURES[name]()
-    steps = {"linear": 128, "mlp": 48, "lenet": 24, "convnet": 12}.get(name, 4)
+    steps = {"linear": 128, "mlp": 48, "lenet": 24, "convnet": 12, "inception_time": 1}.get(name, 4)
     x = np.random.default_rng(0).normal(size=(steps * BATCH, *shape)).astype("float32")
     options = {"modality": "series" if len(shape) == 2 else "image", "validation": 0, "test": 0}
     dataset = data.Arrays(x, np.arange(len(x)) % 10, **options).load()
