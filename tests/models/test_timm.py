@@ -1,5 +1,6 @@
 """Needs the `pretrained` extra, and Hugging Face for timm/resnet18.a1_in1k."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -13,13 +14,12 @@ import kcnn
 from kcnn import data, models
 from kcnn.models import build_model
 
-pytest.importorskip("keras_hub")
-hub, safetensors = pytest.importorskip("huggingface_hub"), pytest.importorskip("safetensors.numpy")
+keras_hub, hub = map(pytest.importorskip, ("keras_hub", "huggingface_hub"))
 
 NAME = "timm/resnet18.a1_in1k"
 
 
-def test_timms_own_classifier_recognises_photographs_from_our_features():
+def test_a_folders_features_are_the_hubs_under_the_published_normalisation():
     temple, flower = load_sample_images().images
     x = np.stack(
         [keras.ops.image.resize(it, (224, 336), antialias=True) for it in (temple, flower)]
@@ -29,13 +29,13 @@ def test_timms_own_classifier_recognises_photographs_from_our_features():
         np.concatenate([x, x // 2, x // 3]), [0, 1] * 3, test=0, validation=0
     ).load()
     file = Path(hub.hf_hub_download(NAME, "model.safetensors"))
-    hub.hf_hub_download(NAME, "config.json")
+    config = Path(hub.hf_hub_download(NAME, "config.json"))
     model = build_model(models.Pretrained(NAME, weights=file.parent, levels=1), dataset)
     features = keras.Model(model.input, model.get_layer("head_level1").output)(x).numpy()
-    weights = safetensors.load_file(file)
-    guesses = (features @ weights["fc.weight"].T + weights["fc.bias"]).argmax(axis=1)
-    assert guesses[0] in (442, 663, 698, 832)  # ImageNet's bell tower, monastery, palace and stupa
-    assert guesses[1] == 985  # daisy
+    published = json.loads(config.read_text())["pretrained_cfg"]
+    scaled = (x / 255 - published["mean"]) / published["std"]
+    expected = keras_hub.models.Backbone.from_preset(f"hf://{NAME}")(scaled).numpy()
+    np.testing.assert_allclose(features, expected.mean(axis=(1, 2)), atol=1e-3)
 
 
 def test_one_override_trains_on_small_grey_images_and_the_run_needs_no_extra(folder):
