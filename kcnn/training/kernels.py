@@ -13,6 +13,7 @@ import tensorflow as tf
 from kcnn.layers.fusion import fuse, with_gradient, worth_fusing
 from kcnn.layers.noise import draw_key, uniform
 from kcnn.training.convolutions import convolve
+from kcnn.training.wide_kernels import convolve_in_pieces
 
 _VECTOR = 16
 _MAX_POOLING = (keras.layers.MaxPooling1D, keras.layers.MaxPooling2D, keras.layers.MaxPooling3D)
@@ -159,6 +160,7 @@ def _differentiate(
 _KERNELS: Mapping[type, Callable[[Any, tf.Tensor, bool], Any]] = {
     keras.layers.Activation: _activate,
     keras.layers.BatchNormalization: _normalise,
+    keras.layers.Conv1D: convolve_in_pieces,
     keras.layers.Conv2D: convolve,
     keras.layers.PReLU: _leak,
     keras.layers.ReLU: _rectify,
