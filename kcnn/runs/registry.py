@@ -89,11 +89,16 @@ def _pin_requirements(packages: Iterable[str]) -> list[str]:
 
 def _pin(name: str) -> str:
     """A package that came from no index is named by its source: the index may hold a stranger's."""
-    package = metadata.distribution(name)
-    origin = json.loads(package.read_text("direct_url.json") or "{}")
-    # conda records the folder in which it built a package, which exists nowhere else.
-    if not origin or (package.read_text("INSTALLER") or "").strip() == "conda":
-        return f"{name}=={package.version}"
+    # A checkout's metadata can hide the installed one. conda's source is on its build machine.
+    origins = [
+        json.loads(text)
+        for package in metadata.distributions(name=name)
+        if (text := package.read_text("direct_url.json"))
+        and (package.read_text("INSTALLER") or "").strip() != "conda"
+    ]
+    if not origins:
+        return f"{name}=={metadata.version(name)}"
+    origin = origins[0]
     if source := origin.get("vcs_info"):
         return f"{name} @ {source['vcs']}+{origin['url']}@{source['commit_id']}"
     return f"{name} @ {origin['url']}"

@@ -28,7 +28,9 @@ def test_python_examples_run(page, store):
 def test_commands_parse(page):
     app = build_app(None)
     for block in blocks(page, "(?:sh|bash|console)"):
-        for line in re.findall(r"^(?:\$ )?kcnn ([^>|&\n]*)", block.replace("\\\n", " "), re.M):
+        for line in re.findall(
+            r"^(?:\$ )?kcnn (.*?)(?: [>|&].*)?$", block.replace("\\\n", " "), re.M
+        ):
             _, given, _ = app.meta.parse_args(shlex.split(line, comments=True), exit_on_error=False)
             command, *_ = app.parse_args(given.args, exit_on_error=False)
             assert command.__name__ == line.split()[0]
