@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from kcnn.data import Dataset
+from kcnn.layers.geometry import span
 from kcnn.layers.windows import overruns_in_bfloat16
 from kcnn.models.assembly import OUTPUT_LAYER
 from kcnn.models.scales import survey
@@ -221,8 +222,8 @@ def _suits_bfloat16(layer: keras.Layer) -> bool:
     if isinstance(layer, keras.layers.Rescaling | keras.layers.InputLayer):
         return False
     if isinstance(layer, _STOCK_CONVOLUTIONS):
-        span = (layer.kernel_size[0] - 1) * layer.dilation_rate[0] + 1
-        return not overruns_in_bfloat16(layer.input.shape[1], span, layer.strides)
+        reach = span(layer.kernel_size[0], layer.dilation_rate[0])
+        return not overruns_in_bfloat16(layer.input.shape[1], reach, layer.strides)
     return True
 
 
