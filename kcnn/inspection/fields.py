@@ -10,9 +10,9 @@ from kcnn.data.dataset import Kind
 from kcnn.inspection.charts import BLUE, GREY, PALE, Chart, name_rows, shorten, show_whole, styled
 from kcnn.inspection.gallery import as_plane, aspect_of, infer_kind
 from kcnn.inspection.probe import Probe, Stage, thin
+from kcnn.internals import list_layers
 from kcnn.models.anatomy import dissect
 from kcnn.models.graphs import copy_layers, graph_of
-from kcnn.models.saved import list_layers
 
 _SHARE = 0.95
 _MOST_LAYERS = 12

@@ -14,12 +14,12 @@ from typing import Any
 import keras
 from keras import ops
 
+from kcnn.internals import is_taped
 from kcnn.layers.geometry import Tensor
 
 _BACKEND = keras.backend.backend()
 if _BACKEND == "tensorflow":
     import tensorflow as tf
-    from tensorflow.python.eager import record  # No public call says whether a tape is watching.
 elif _BACKEND == "jax":
     import jax
 elif _BACKEND == "torch":
@@ -112,7 +112,7 @@ def _is_recorded(tensors: Sequence[Tensor]) -> bool:
     """Whether what is now computed from these goes on a tape. JAX keeps none."""
     if _BACKEND == "torch":
         return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return _BACKEND == "tensorflow" and record.should_record_backprop(list(tensors))
+    return _BACKEND == "tensorflow" and is_taped(tensors)
 
 
 def pull_back(

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import keras
 
+from kcnn.internals import Node, list_nodes, unwrap_sequential
 from kcnn.models.architecture import OUTPUT_LAYER, Tensor
 
 Value = TypeVar("Value")
@@ -15,12 +16,12 @@ _RESERVED = ("input", "normalise", "probabilities", "steps", "values", OUTPUT_LA
 
 def graph_of(operation: Any) -> Any:
     """The graph inside a functional or sequential model; None for any other layer."""
-    inner = getattr(operation, "_functional", operation)
+    inner = unwrap_sequential(operation)
     return inner if isinstance(inner, keras.Function) else None
 
 
 def propagate(
-    model: keras.Model, inputs: list[Value], visit: Callable[[Any, list[Value]], list[Value]]
+    model: keras.Model, inputs: list[Value], visit: Callable[[Node, list[Value]], list[Value]]
 ) -> list[Value]:
     """Carries values from the inputs to the outputs, through nested models too.
 
@@ -28,13 +29,11 @@ def propagate(
     """
     graph = graph_of(model)
     values = dict(zip(map(id, graph.inputs), inputs, strict=True))
-    # Only the nodes say where a layer that is used twice gets its inputs. Keras keeps them private.
-    for _, nodes in sorted(graph._nodes_by_depth.items(), reverse=True):
-        for node in (node for node in nodes if not node.is_input):
-            given = [values[id(tensor)] for tensor in node.input_tensors]
-            nested = graph_of(node.operation)
-            results = propagate(nested, given, visit) if nested else visit(node, given)
-            values |= zip(map(id, node.outputs), results, strict=True)
+    for node in list_nodes(graph):
+        given = [values[id(tensor)] for tensor in node.input_tensors]
+        nested = graph_of(node.operation)
+        results = propagate(nested, given, visit) if nested else visit(node, given)
+        values |= zip(map(id, node.outputs), results, strict=True)
     return [values[id(tensor)] for tensor in graph.outputs]
 
 
@@ -51,7 +50,7 @@ def copy_layers(
     copies: dict[keras.Layer, keras.Layer] = {}
     names = {*_RESERVED, *taken}
 
-    def visit(node: Any, given: list[Tensor]) -> list[Tensor]:
+    def visit(node: Node, given: list[Tensor]) -> list[Tensor]:
         operation = node.operation
         if leave_out(operation):
             return given
@@ -61,7 +60,7 @@ def copy_layers(
             config = operation.get_config() | {"name": _rename(operation, names)}
             copy = copies[operation] = type(operation).from_config(config)
         tensors = dict(zip(map(id, node.input_tensors), given, strict=True))
-        arguments, options = node.arguments.fill_in(tensors)
+        arguments, options = node.fill_in(tensors)
         return keras.tree.flatten(copy(*arguments, **options))
 
     (y,) = propagate(model, [x], visit)

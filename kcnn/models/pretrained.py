@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from kcnn.data import Dataset
 from kcnn.errors import RecipeError
+from kcnn.internals import list_layers
 from kcnn.models.architecture import Extractor, Stage, Tensor
 from kcnn.models.backbones import Backbone, load_backbone
 from kcnn.models.baselines import Linear
@@ -93,7 +94,7 @@ class Pretrained(Extractor):
         )(x)
 
     def _freeze(self, copies: list[keras.Layer]) -> None:
-        parts = [part for copy in copies for part in copy._flatten_layers()]
+        parts = [part for copy in copies for part in list_layers(copy)]
         learning = [
             copy for copy in copies if copy.weights and not isinstance(copy, _NORMALISATIONS)
         ]

@@ -12,6 +12,7 @@ import keras
 from kcnn.config.code import import_path
 from kcnn.data.reading import Reading
 from kcnn.errors import StoreError
+from kcnn.internals import list_layers
 from kcnn.models.slots import user_layers
 from kcnn.runs import Run
 from kcnn.runs.registry import MODEL_FOLDER, Signature
@@ -68,11 +69,6 @@ class ModelCard:
     def signature(self) -> Signature:
         columns = (self.class_names or self.target_names) if len(self.output_shape) == 1 else []
         return Signature(self.input_shape, self.output_shape, columns)
-
-
-def list_layers(model: keras.Model) -> list[keras.Layer]:
-    """The model and each layer in it, those inside other layers too."""
-    return list(model._flatten_layers())  # `layers` stops at the first level
 
 
 def list_packages(model: keras.Model) -> set[str]:

@@ -14,6 +14,7 @@ from platformdirs import user_state_path
 
 from kcnn.console import note
 from kcnn.errors import StoreError
+from kcnn.runs.internals import open_artifacts
 from kcnn.runs.names import read_value
 from kcnn.runs.record import Run
 
@@ -178,9 +179,7 @@ class Backend:
         """The client's own would be cached by run id, and so would miss a store's copy or move."""
         if run_id not in self.locations:
             self.locations[run_id] = self.client.get_run(run_id).info.artifact_uri
-        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
-        return get_artifact_repository(self.locations[run_id], tracking_uri=self.uri)
+        return open_artifacts(self.locations[run_id], self.uri)
 
 
 def _all_pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from kcnn.console import note
 from kcnn.errors import StoreError
+from kcnn.runs.internals import load_tracking_app
 from kcnn.runs.local import LocalBackend
 from kcnn.runs.server import LOOPBACK, listen, run_app
 from kcnn.runs.store import Store
@@ -38,12 +39,5 @@ def ui(*, port: int | None = None, browser: bool = True) -> None:
 def _load_app(uri: str) -> Any:
     """Tracking alone. `mlflow ui` adds an assistant that runs commands, and job processes."""
     warnings.filterwarnings("ignore", module="mlflow")  # about its own use of its libraries
-    from mlflow import server
-    from mlflow.server.security import init_security_middleware
-
-    if not server.is_running_as_server:  # or else the import has done it
-        init_security_middleware(server.app)
-    os.environ[server.BACKEND_STORE_URI_ENV_VAR] = uri
-    os.environ[server.ARTIFACT_ROOT_ENV_VAR] = "./mlruns"
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-    return server.app
+    return load_tracking_app(uri)

@@ -10,6 +10,7 @@ import numpy as np
 
 from kcnn.errors import KcnnError
 from kcnn.runs.backend import import_mlflow
+from kcnn.runs.internals import make_scoring_app
 from kcnn.runs.registry import Signature
 
 _USUAL_LIMIT = 16 << 20  # bytes in a request
@@ -42,13 +43,12 @@ def build_app(scorer: Scorer) -> Any:
     """
     import_mlflow()
     from mlflow.models import Model, ModelSignature
-    from mlflow.pyfunc import PyFuncModel, scoring_server
     from starlette.middleware.body_limit import RequestBodyLimitMiddleware
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
     described = Model(signature=ModelSignature.from_dict(scorer.signature.as_dict()))
-    app = scoring_server.init(PyFuncModel(described, scorer))
-    logging.getLogger(scoring_server.__name__).setLevel(logging.ERROR)  # advice on clients' slips
+    app = make_scoring_app(described, scorer)
+    logging.getLogger("mlflow.pyfunc").setLevel(logging.ERROR)  # advice on clients' slips
     app.middleware("http")(_require_json)
     limit = max(_USUAL_LIMIT, _BYTES_A_VALUE * math.prod(scorer.signature.input_shape))
     app = RequestBodyLimitMiddleware(app, max_body_size=limit)

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from kcnn.internals import run_graph
 from kcnn.layers.fusion import fuse, with_gradient, worth_fusing
 from kcnn.layers.noise import draw_key, uniform
 from kcnn.training.convolutions import convolve
@@ -55,8 +56,7 @@ def forward(
 
         return call
 
-    # Keras has no public way to run a graph with other operations; this is the only use.
-    return keras.tree.map_structure(_settle, model._run_through_graph(x, operation_fn=run))
+    return keras.tree.map_structure(_settle, run_graph(model, x, run))
 
 
 def is_plain_dropout(layer: keras.Layer) -> bool:

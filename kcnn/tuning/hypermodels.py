@@ -1,12 +1,12 @@
 """Logging for people who drive KerasTuner themselves."""
 
-import importlib.util
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from kcnn import runs
 from kcnn.errors import DivergedError, KcnnError
+from kcnn.internals import spare_tensorboard
 from kcnn.runs import ActiveRun, Store
 
 AnyTuner = TypeVar("AnyTuner")
@@ -31,9 +31,7 @@ class _Tracker:
         self._follow("on_trial_begin", self._begin)
         self._follow("on_epoch_end", self._log_epoch)
         self._follow("on_trial_end", self._end)
-        if not importlib.util.find_spec("tensorboard"):
-            # KerasTuner imports it for each trial, wanted or not, and nothing installs it.
-            tuner._configure_tensorboard_dir = lambda *arguments: None
+        spare_tensorboard(tuner)
 
     def _follow(self, hook: str, listener: Callable[..., None]) -> None:
         if original := getattr(self._tuner, hook, None):

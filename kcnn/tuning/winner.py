@@ -8,6 +8,7 @@ import kcnn
 from kcnn import data, models
 from kcnn.config import Options
 from kcnn.experiment import Recipe
+from kcnn.internals import name_public_module
 from kcnn.tuning.packing import find_arguments, is_users
 
 _WIDTH = 100
@@ -43,8 +44,7 @@ class _Writer:
         if module.startswith("kcnn.") and getattr(kcnn, name, None) is code:
             self.public.add(name)
         else:
-            module = "keras.callbacks" if module.startswith("keras.src.callbacks") else module
-            self.imports.add(f"from {module} import {name.partition('.')[0]}")
+            self.imports.add(f"from {name_public_module(code)} import {name.partition('.')[0]}")
         return name
 
     def call(self, name: str, fields: dict[str, Any], indent: int, fold: bool = False) -> str:
