@@ -33,6 +33,7 @@ from kcnn.errors import DataError
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _SAMPLE_WORDS = {"x", "images", "image", "data", "inputs", "features", "samples", "volumes"}
 _LABEL_WORDS = {"y", "labels", "label", "targets", "target"}
+_MOST_DEFLATION = 1032  # the best ratio that zip's and gzip's compression can reach
 _DAMAGE = (OSError, EOFError, ValueError, RuntimeError, BadZipFile, zlib.error, struct.error)
 
 
@@ -170,7 +171,10 @@ def _read_header(file: Path, member: str | None) -> StoredArray:
                 f"{file} holds pickled Python objects, and loading those can run code. "
                 "Save arrays of numbers or strings instead, such as labels.astype(str)."
             )
-        check_size(file, prod(shape) * dtype.itemsize, MAX_ARRAY_BYTES)
+        check_size(file, size := prod(shape) * dtype.itemsize, MAX_ARRAY_BYTES)
+        packing = _MOST_DEFLATION if member or file.suffix.lower() == ".gz" else 1
+        if size > packing * file.stat().st_size:  # reading would first reserve that much memory
+            raise EOFError("it ends before its last value")
         return StoredArray(file, member, shape, dtype, fortran_order, stream.tell())
 
 

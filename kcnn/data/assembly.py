@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from kcnn.data.cache import save_report
+from kcnn.data.cache import save_file
 from kcnn.data.dataset import Dataset, Split, Task
 from kcnn.data.labels import Targets, encode_labels, factorize, rename_classes
 from kcnn.data.options import FileOptions, LabelOptions
-from kcnn.data.pool import Part, Pool, digest, list_some
+from kcnn.data.pool import Part, Pool, digest, list_some, write_marks
 from kcnn.data.splits import plan_cuts, split_rows
 from kcnn.errors import DataError, RecipeError, suggest
 
@@ -18,7 +18,6 @@ _PROBLEMS_SHOWN = 100
 
 def assemble(name: str, pool: Pool, options: FileOptions) -> Dataset:
     settle_problems(pool, options.skip_unreadable)
-    content = identify(pool)
     if options.test_where:
         _name_test_split(pool, options.test_where)
     task = "classification" if options.class_names else pool.reading.task
@@ -36,7 +35,9 @@ def assemble(name: str, pool: Pool, options: FileOptions) -> Dataset:
         {
             "task": targets.task,
             "targets": pool.reading.targets or _name_targets(targets, ()),
-            "content": content,
+            "seen": write_marks(
+                np.setdiff1d(pool.digests, pool.digests[(test or validation).rows])
+            ),
             "numbered_classes": bool(options.class_names),
             "options": options.model_dump(
                 mode="json", include=set(FileOptions.model_fields), exclude_defaults=True
@@ -62,10 +63,6 @@ def assemble(name: str, pool: Pool, options: FileOptions) -> Dataset:
     )
 
 
-def identify(pool: Pool) -> str:
-    return digest(pool.digests[pool.rows], pool.labels)
-
-
 def make_split(
     pool: Pool, y: np.ndarray, rows: np.ndarray, groups: np.ndarray | None = None
 ) -> Split:
@@ -80,7 +77,10 @@ def settle_problems(pool: Pool, skip: bool) -> None:
         lines = [f"The data has {count:,} problem{'s' * (count > 1)}:"]
         lines += [f"  {problem}" for problem in pool.problems[:_PROBLEMS_SHOWN]]
         if count > _PROBLEMS_SHOWN:
-            lines.append(f"  ... all of them are listed in {save_report(pool.problems)}")
+            listed = "".join(f"{each}\n" for each in pool.problems).encode(
+                errors="backslashreplace"
+            )
+            lines.append(f"  ... all of them are listed in {save_file('problems.txt', listed)}")
         if len(pool.rows):
             lines.append("Fix what is listed, or set data.skip_unreadable=true to leave it out.")
         raise DataError("\n".join(lines))

@@ -4,11 +4,12 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
+from uuid import uuid4
 from zipfile import BadZipFile
 
 import numpy as np
@@ -89,7 +90,7 @@ def fetch(subject: object, stamp: str, decode: Callable[[Writer], None]) -> Deco
         return decoded
     from filelock import FileLock
 
-    try:
+    with _explaining():
         slot.mkdir(parents=True, exist_ok=True)
         with FileLock(slot / "lock"):
             if decoded := _open(slot / stamp):  # another process has just written it
@@ -103,17 +104,29 @@ def fetch(subject: object, stamp: str, decode: Callable[[Writer], None]) -> Deco
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
             return _read(slot / stamp)
+
+
+def save_file(name: str, content: bytes) -> Path:
+    """Keeps `content` under this name, once for each content."""
+    file = find_folder() / hashlib.sha256(content).hexdigest()[:16] / name
+    if not file.exists():
+        with _explaining():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            draft = file.with_name(f"draft-{uuid4().hex}")
+            draft.write_bytes(content)
+            draft.replace(file)
+    return file
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise DataError(
-            f"Cannot write the cache in {slot.parent}: {error}. Point KCNN_CACHE at another folder."
+            f"Cannot write the cache in {find_folder()}: {error.strerror or error}. "
+            "Point KCNN_CACHE at another folder."
         ) from None
-
-
-def save_report(lines: list[str]) -> Path:
-    file = find_folder() / f"problems-{digest(lines)}.txt"
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="backslashreplace")
-    return file
 
 
 def _open(entry: Path) -> Decoded | None:

@@ -128,6 +128,35 @@ class ByTime:
         return max(0, len(rows) - cuts * lost)
 
 
+@dataclass
+class ByTimeInClass(ByTime):
+    """The same within each class, for a table that was recorded one class after another."""
+
+    classes: np.ndarray
+
+    def cut(self, rows: np.ndarray, count: int) -> Cut:
+        members = self._list_members(rows)
+        quotas = np.maximum(apportion(np.array([len(each) for each in members]), count), 1)
+        held = [each[-quota:] for each, quota in zip(members, quotas, strict=True)]
+        return self._keep_clear(rows, np.concatenate(held))
+
+    def fold(self, rows: np.ndarray, folds: int, fold: int) -> Cut:
+        cuts = [ByTime(self.overlap).fold(each, folds, fold) for each in self._list_members(rows)]
+        return self._keep_clear(*map(np.concatenate, zip(*cuts, strict=True)))
+
+    def count_free(self, rows: np.ndarray, cuts: int) -> int:
+        return sum(ByTime(self.overlap).count_free(each, cuts) for each in self._list_members(rows))
+
+    def _list_members(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [rows[self.classes[rows] == each] for each in np.unique(self.classes[rows])]
+
+    def _keep_clear(self, rows: np.ndarray, held: np.ndarray) -> Cut:
+        """The next class's first windows follow this one's last, so both sides must be clear."""
+        rows, held = np.sort(rows), np.sort(held)
+        first = np.searchsorted(held, rows - self.overlap)
+        return rows[first == np.searchsorted(held, rows + self.overlap, "right")], held
+
+
 def apportion(totals: np.ndarray, count: int) -> np.ndarray:
     """Whole shares of `count` in proportion to `totals`, by largest remainder."""
     exact = totals * count / max(totals.sum(), 1)

@@ -1,6 +1,8 @@
 """Looks at a path and hands it to the reader for what it holds."""
 
+import sys
 from pathlib import Path
+from typing import Any
 
 from kcnn.data.array_files import is_array_file, pool_array_files
 from kcnn.data.listing import MEDIA_SUFFIXES, TABLE_SUFFIXES, get_suffix, list_folder
@@ -24,6 +26,11 @@ def find_form(name: str) -> str | None:
     if suffix in TABLE_SUFFIXES or suffix == "txt":
         return "table"
     return "array" if is_array_file(name) else None
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """Without importing the module, which whoever made such a value has done."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def pool_path(path: Path, options: FileOptions, stored: Reading | None) -> Pool:

@@ -1,4 +1,4 @@
-"""Image files as a viewer shows them: upright, on white, at one size."""
+"""Image files: the size and colours that suit a set of them, and decoding within the limits."""
 
 import os
 from collections.abc import Sequence
@@ -7,19 +7,17 @@ from statistics import median
 
 import numpy as np
 import simplejpeg
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from kcnn.data.decoding import RicherFile, Unreadable
 from kcnn.data.limits import MAX_PIXELS
 from kcnn.data.options import FileOptions
+from kcnn.data.pixels import FORMATS, MODES, ImageConverter, is_deep
 from kcnn.data.reading import Reading
 from kcnn.errors import DataError, RecipeError
 
 OPTIONS = {"size", "channels", "resize"}
 
-# Only these, whatever the extension: some of Pillow's other readers start external programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _KEPT_SIDE, _REDUCED_SIDE = 96, 64
 _SMALL_FILE = 1 << 16
 _ORIENTATION = 0x0112
@@ -27,7 +25,7 @@ _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def plan(files: Sequence[str], options: FileOptions) -> tuple[Reading, list[str]]:
-    if options.channels not in (None, *_MODES):
+    if options.channels not in (None, *MODES):
         raise RecipeError(f"Images have 1, 3 or 4 channels; got data.channels={options.channels}.")
     sizes, modes = [], set()
     for file in files:
@@ -48,7 +46,7 @@ def plan(files: Sequence[str], options: FileOptions) -> tuple[Reading, list[str]
     reading = Reading(
         kind="image",
         shape=(height, width, options.channels or (3 if any(map(_is_colour, modes)) else 1)),
-        dtype="float32" if any(map(_is_deep, modes)) else "uint8",
+        dtype="float32" if any(map(is_deep, modes)) else "uint8",
         resize=options.resize or "stretch",
         white=255,
     )
@@ -59,7 +57,7 @@ class Decoder:
     """With `planned_by`, a file that the reading would lose colour or depth of is not accepted."""
 
     def __init__(self, reading: Reading, planned_by: FileOptions | None = None) -> None:
-        if reading.white is None or reading.shape[-1] not in _MODES:
+        if not reading.takes_files:
             raise DataError(
                 f"The model was trained on arrays ({reading.describe()}) whose values are not "
                 "plain pixels. Give it arrays prepared in the same way, not image files."
@@ -67,14 +65,15 @@ class Decoder:
         self.reading, self.planning = reading, planned_by is not None
         self.any_channels = planned_by is not None and planned_by.channels is None
         self.height, self.width, self.channels = reading.shape
-        self.gain = reading.white / 255
+        self.convert = ImageConverter(reading.model_dump())
         self.direct = self.height * self.width <= _SMALL_FILE and self.channels < 4
 
     def __call__(self, file: str) -> np.ndarray:
-        pixels = self._decode_small_jpeg(file) if self.direct else None
-        if pixels is None:
-            pixels = self._decode(file)
-        return pixels if self.gain == 1 else pixels * self.gain
+        if self.direct and (pixels := self._decode_small_jpeg(file)) is not None:
+            return self.convert.scale(pixels)
+        with _open(file) as image:
+            self._check_richness(image.mode)
+            return self.convert(image)
 
     def _decode_small_jpeg(self, file: str) -> np.ndarray | None:
         """The same pixels as Pillow's in a tenth of the time, for a JPEG that needs no change."""
@@ -94,50 +93,17 @@ class Decoder:
             pass
         return None
 
-    def _decode(self, file: str) -> np.ndarray:
-        with _open(file) as image:
-            self._check_richness(image.mode)
-            side = 2 * max(self.height, self.width)
-            image.draft(None, (side, side))  # a JPEG can skip detail that resizing would discard
-            ImageOps.exif_transpose(image, in_place=True)
-            if _is_deep(image.mode):
-                return self._convert_deep(image)
-            flat: Image.Image = image
-            if image.has_transparency_data and self.channels != 4:
-                white = Image.new("RGBA", image.size, "white")
-                flat = Image.alpha_composite(white, image.convert("RGBA"))
-            pixels = np.asarray(self._fit(flat.convert(_MODES[self.channels])))
-        return pixels.reshape(self.reading.shape)
-
-    def _convert_deep(self, image: Image.Image) -> np.ndarray:
-        """Pillow's own conversion clips 16-bit values at 255."""
-        values = np.asarray(image, np.float32) / (1 if image.mode == "F" else 257)
-        if not np.isfinite(values).all():
-            raise Unreadable("holds NaN or infinite values")
-        grey = np.asarray(self._fit(Image.fromarray(values)))
-        if self.reading.dtype == "uint8":
-            grey = grey.round().clip(0, 255)
-        return np.dstack([grey, grey, grey, np.full_like(grey, 255)][: self.channels])
-
-    def _fit(self, image: Image.Image) -> Image.Image:
-        size, method = (self.width, self.height), Image.Resampling.BILINEAR
-        if self.reading.resize == "crop":
-            return ImageOps.fit(image, size, method)
-        if self.reading.resize == "pad":
-            return ImageOps.pad(image, size, method)
-        return image.resize(size, method)
-
     def _check_richness(self, mode: str) -> None:
         if _is_colour(mode) and self.channels == 1 and self.any_channels:
             raise RicherFile(self.reading.override({"shape": (self.height, self.width, 3)}))
-        if _is_deep(mode) and self.reading.dtype == "uint8" and self.planning:
+        if is_deep(mode) and self.reading.dtype == "uint8" and self.planning:
             raise RicherFile(self.reading.override({"dtype": "float32"}))
 
 
 def _open(file: str) -> Image.Image:
     too_large = Unreadable(f"has more than the limit of {MAX_PIXELS:,} pixels")
     try:
-        image = Image.open(file, formats=_FORMATS)
+        image = Image.open(file, formats=FORMATS)
     except UnidentifiedImageError:
         raise Unreadable("is not a JPEG, PNG, WebP, TIFF, BMP or GIF image") from None
     except Image.DecompressionBombError:
@@ -148,9 +114,5 @@ def _open(file: str) -> Image.Image:
     return image
 
 
-def _is_deep(mode: str) -> bool:
-    return mode[0] in "IF"
-
-
 def _is_colour(mode: str) -> bool:
-    return not _is_deep(mode) and mode not in ("1", "L", "LA")
+    return not is_deep(mode) and mode not in ("1", "L", "LA")

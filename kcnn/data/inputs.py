@@ -11,7 +11,7 @@ import numpy as np
 from kcnn.data.array_files import find_samples, holds_only_labels, list_arrays
 from kcnn.data.arrays import conform, iterate_batches
 from kcnn.data.decoding import decode_files
-from kcnn.data.discovery import find_form
+from kcnn.data.discovery import find_form, is_instance
 from kcnn.data.labels import natural_key
 from kcnn.data.listing import MEDIA_SUFFIXES, get_suffix, list_folder
 from kcnn.data.media import load_codec, select_files
@@ -26,20 +26,37 @@ Named = tuple[list[str], np.ndarray]
 
 
 def read_inputs(inputs: Any, reading: Mapping[str, Any], batch_size: int = 256) -> Iterator[Named]:
-    """Names and batches of at most `batch_size` samples, from paths or from an array.
+    """Names and batches of at most `batch_size` samples, from paths or from values in memory.
 
     A forecast's table gives one sample, its last window. Unreadable image and sound files are
     all named in one error, which comes after the batches of the others.
     """
     stored = Reading.parse(reading)
-    if isinstance(inputs, str | os.PathLike):
-        inputs = [inputs]
-    listed = isinstance(inputs, list | tuple)
-    if listed and all(isinstance(each, str | os.PathLike) for each in inputs):
-        pieces = _read_paths([Path(each).expanduser() for each in inputs], stored)
+    several = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if all(isinstance(each, str | os.PathLike) for each in several):
+        pieces = _read_paths([Path(each).expanduser() for each in several], stored)
+    elif stored.kind == "image" and all(is_instance(one, "PIL.Image", "Image") for one in several):
+        pieces = _read_images(several, stored)
+    elif stored.columns and _has_column_names(inputs):
+        pieces = _read_table(inputs, stored)
     else:
         pieces = _read_array(_as_stack(inputs, stored), stored)
     return _rebatch(pieces, batch_size)
+
+
+def _has_column_names(inputs: Any) -> bool:
+    return is_instance(inputs, "pandas", "DataFrame") and inputs.columns.inferred_type != "integer"
+
+
+def _read_images(images: Sequence[Any], stored: Reading) -> Iterator[Named]:
+    from PIL.ImageOps import exif_transpose
+
+    convert = load_codec("image").Decoder(stored).convert
+    try:
+        # An upright copy, since converting alters an image.
+        yield from _name_rows((convert(exif_transpose(one))[None] for one in images), "{}", stored)
+    except (OSError, ValueError) as error:
+        raise DataError(f"An image cannot be read ({error}).") from None
 
 
 def _as_stack(inputs: Any, stored: Reading) -> np.ndarray:
@@ -138,11 +155,14 @@ def _read_ts_file(file: Path, stored: Reading) -> Iterator[Named]:
     return _fit_all([case.place for case in cases], [case.values for case in cases], stored)
 
 
-def _read_table(file: Path, stored: Reading) -> Iterator[Named]:
+def _read_table(source: Any, stored: Reading) -> Iterator[Named]:
+    """`source` is a path or a DataFrame."""
     from kcnn.data import rows, tables, windows
 
-    options = stored_options(stored, file)
-    table = tables.read_table(file, options)
+    if isinstance(source, Path):
+        table = tables.read_table(source, options := stored_options(stored, source))
+    else:
+        table = tables.read_frame(source, options := stored_options(stored, Path()))
     if stored.horizon is None:
         values, faults = rows.read_series(table, rows.match_steps(table, stored, set()))
         _refuse(list(faults.values()))

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 from kcnn.console import note
-from kcnn.data.assembly import assemble, identify, make_split, settle_problems
+from kcnn.data.assembly import assemble, make_split, settle_problems
 from kcnn.data.dataset import Split
 from kcnn.data.inputs import stored_options
 from kcnn.data.labels import Targets, encode_labels
 from kcnn.data.options import FileOptions
-from kcnn.data.pool import Part, Pool, list_some
+from kcnn.data.pool import Part, Pool, find_marked, list_some
 from kcnn.data.reading import Reading
-from kcnn.data.sources import Arrays, Builtin, Files, as_source
+from kcnn.data.sources import Builtin, Files, as_source
 from kcnn.errors import DataError
 
 
 def read_labelled(data: Any, reading: Mapping[str, Any], class_names: Sequence[str]) -> Split:
     """The data's test split if it has one, or else all of it, labelled as the model labels.
 
-    The model's own training data gives the split that was held out from it.
+    Samples of the model's own data count only if they were held out from it.
     """
     stored, source = Reading.parse(reading), as_source(data)
     if isinstance(source, Files):
@@ -36,11 +36,7 @@ def read_labelled(data: Any, reading: Mapping[str, Any], class_names: Sequence[s
         rows = test.rows
     elif pool.parts is not None and (pool.parts[rows] == Part.TEST).any():
         rows = rows[pool.parts[rows] == Part.TEST]
-    elif identify(pool) == stored.content:
-        if held := _find_held_out(source, pool, stored):
-            note(f"This is the run's own data: using the {len(held):,} samples that it held out.")
-            return held
-        note("This is the data that the run trained on, so the scores will flatter it.")
+    rows = _find_unseen(pool, rows, stored)
     targets = encode_labels(pool.labels, rows, stored.task)
     if stored.task == "classification":
         # MNIST's 3 is a digit, not the fourth class of some other set.
@@ -54,15 +50,17 @@ def read_labelled(data: Any, reading: Mapping[str, Any], class_names: Sequence[s
     return make_split(pool, targets.y, rows)
 
 
-def _find_held_out(source: Builtin | Arrays | Files, pool: Pool, stored: Reading) -> Split | None:
-    trained = FileOptions(**stored.options)
-    if isinstance(source, Files):  # read again, with the fields that the split needs
-        needed = trained.model_dump(include={"group", "test_where", "look_back"})
-        pool = source.override(needed).gather(stored)
-    if not pool.fields.keys() >= set(trained.field_names):
-        return None
-    dataset = assemble("", pool, trained)
-    return dataset.test or dataset.validation
+def _find_unseen(pool: Pool, rows: np.ndarray, stored: Reading) -> np.ndarray:
+    seen = find_marked(pool.digests[rows], stored.seen)
+    if seen.all():
+        note("The run did not hold these samples out, so the scores will flatter it.")
+        return rows
+    if seen.any():
+        note(
+            f"Using {np.count_nonzero(~seen):,} of the {len(rows):,} samples: the others are the "
+            "run's own, and it did not hold them out."
+        )
+    return rows[~seen]
 
 
 def _renumber(

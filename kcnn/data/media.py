@@ -164,7 +164,7 @@ def _decode(
                 yield samples
 
     if stored:
-        settings = stored.model_dump(exclude={"options", "content", "task"})
+        settings = stored.model_dump(exclude={"options", "seen", "task"})
     else:
         settings = options.model_dump(include=codec.OPTIONS | {"labels"})
     return cache.fetch((root, kind, settings), cache.stamp_files(root + n for n in names), write)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -9,6 +10,8 @@ from enum import IntEnum
 import numpy as np
 
 from kcnn.data.reading import Reading
+
+_MARK_SHIFT = np.uint64(16)  # 48 bits of a digest tell a million samples from another million
 
 
 class Part(IntEnum):
@@ -59,6 +62,17 @@ class Pool:
 def digest_rows(samples: np.ndarray) -> np.ndarray:
     digests = (hashlib.sha256(np.ascontiguousarray(row).data).digest()[:8] for row in samples)
     return np.frombuffer(b"".join(digests), "<u8")
+
+
+def write_marks(digests: np.ndarray) -> str:
+    marks = np.unique(digests >> _MARK_SHIFT).astype("<u8")
+    return b64encode(marks.view(np.uint8).reshape(-1, 8)[:, :6].tobytes()).decode()
+
+
+def find_marked(digests: np.ndarray, marks: str) -> np.ndarray:
+    """Which of these digests were among those given to `write_marks`."""
+    stored = np.frombuffer(b64decode(marks), np.uint8).reshape(-1, 6)
+    return np.isin(digests >> _MARK_SHIFT, np.pad(stored, [(0, 0), (0, 2)]).view("<u8"))
 
 
 def digest(*values: object) -> str:

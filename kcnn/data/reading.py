@@ -27,8 +27,8 @@ class Reading(Options):
     targets: tuple[str, ...] = ()
     horizon: int | None = None  # None: not windows; 0: windows labelled by their last step
     numbered_classes: bool = False  # the data gave each class as its index
-    content: str = ""  # recognises the training data when it is offered for evaluation
     options: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies a default)
+    seen: str = ""  # marks of the samples that were not held out, which evaluation must not score
 
     @classmethod
     def parse(cls, stored: Mapping[str, Any]) -> Self:
@@ -39,6 +39,13 @@ class Reading(Options):
             )
         with explaining("reading."):
             return cls.model_validate(stored)
+
+    @property
+    def takes_files(self) -> bool:
+        """Whether an image or a sound file can be made to look like the training samples."""
+        if self.kind == "image":
+            return self.white is not None and self.shape[-1] in (1, 3, 4)
+        return self.rate is not None and self.clip_length is not None
 
     def describe(self) -> str:
         """What the model expects, for messages."""

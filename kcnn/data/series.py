@@ -58,8 +58,13 @@ def fit_series(values: np.ndarray, reading: Reading) -> np.ndarray:
             f"The model expects {reading.describe()}; got a series of {len(values)} steps "
             f"with {values.shape[1]}."
         )
+    return resize_series(values, length, reading.resize)
+
+
+def resize_series(values: np.ndarray, length: int, resize: str) -> np.ndarray:
+    """(steps, channels) to (length, channels): stretched, or padded with its last value."""
     steps = np.arange(len(values))
-    places = np.arange(length) if reading.resize == "pad" else np.linspace(0, steps[-1], length)
+    places = np.arange(length) if resize == "pad" else np.linspace(0, steps[-1], length)
     return np.stack([np.interp(places, steps, channel) for channel in values.T], axis=1)
 
 

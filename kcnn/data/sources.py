@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,9 +12,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Pl
 
 from kcnn.data.arrays import pool_arrays
 from kcnn.data.assembly import assemble
+from kcnn.data.cache import save_file
 from kcnn.data.catalogue import BUILTIN_NAMES, CLASS_NAMES, BuiltinName, pool_builtin
 from kcnn.data.dataset import Dataset
-from kcnn.data.discovery import pool_path
+from kcnn.data.discovery import is_instance, pool_path
 from kcnn.data.options import ArrayOptions, FileOptions, Fraction, SplitOptions
 from kcnn.data.pool import Part, Pool, digest
 from kcnn.data.reading import Reading
@@ -133,7 +135,7 @@ class Files(FileOptions):
 
 
 def as_source(value: Any) -> Builtin | Arrays | Files:
-    """A source from a built-in's name, a path, `(x, y)` or `((x, y), (x_test, y_test))`."""
+    """A source from a built-in's name, a path, a DataFrame, `(x, y)` or two such pairs."""
     if isinstance(value, Builtin | Arrays | Files):
         return value
     if isinstance(value, str) and value in BUILTIN_NAMES:
@@ -145,13 +147,25 @@ def as_source(value: Any) -> Builtin | Arrays | Files:
             f"There is no file, folder or built-in data set {str(value)!r}. "
             + suggest(str(value), BUILTIN_NAMES)
         )
+    if is_instance(value, "pandas", "DataFrame"):
+        return Files(_save_frame(value))
     if isinstance(value, tuple | list) and len(value) == 2:
         if all(isinstance(pair, tuple) and len(pair) == 2 for pair in value):
             return Arrays(*value[0], test=value[1])
         return Arrays(*value)
     raise RecipeError(
-        f"Expected a built-in's name, a path or (x, y) as data; got {type(value).__name__}."
+        f"Expected a built-in's name, a path, a DataFrame or (x, y); got {type(value).__name__}."
     )
+
+
+def _save_frame(frame: Any) -> Path:
+    """As a file, it takes a table's options, and a run can read it again."""
+    from pyarrow.parquet import write_table
+
+    from kcnn.data.tables import FRAME_NAME, convert_frame
+
+    write_table(convert_frame(frame), content := BytesIO())
+    return save_file(f"{FRAME_NAME}.parquet", content.getvalue())
 
 
 Source = Annotated[

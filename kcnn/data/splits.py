@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kcnn.data.cuts import ByTime, Cutter, Grouped, Stratified
+from kcnn.data.cuts import ByTime, ByTimeInClass, Cutter, Grouped, Stratified
 from kcnn.data.labels import Targets
 from kcnn.data.options import SplitOptions
 from kcnn.data.pool import Part, Pool, list_some
@@ -52,7 +52,7 @@ def split_rows(
     elif pool.overlap is not None:
         if options.split_seed:
             raise RecipeError("Windows are split by time, so data.split_seed does not apply.")
-        cutter = ByTime(pool.overlap)
+        cutter = _choose_time_cutter(pool.overlap, targets, splits)
 
     def count_free(cuts: int) -> int:
         rows = splits.train
@@ -78,8 +78,10 @@ def split_rows(
             raise RecipeError(
                 f"data.train_size is {size:,}, but there are {len(splits.train):,} to train on."
             )
-        latest = isinstance(cutter, ByTime)
-        splits.train = splits.train[-size:] if latest else stratified.sample(splits.train, size)
+        if isinstance(cutter, ByTime):
+            splits.train = cutter.cut(splits.train, size)[1][-size:]
+        else:
+            splits.train = stratified.sample(splits.train, size)
     splits.notes += _find_leaks(splits, pool.digests, groups)
     splits.notes += _find_absent_classes(splits, targets)
     return splits
@@ -97,6 +99,31 @@ def _take_given(pool: Pool, options: SplitOptions) -> Splits:
     if options.test == 0:
         splits.test = rows[:0]
     return splits
+
+
+def _choose_time_cutter(overlap: int, targets: Targets, splits: Splits) -> ByTime:
+    """One cut in time, unless a cut in each class gives the splits classes that they would lack.
+
+    The trial's fractions are fixed, so that all folds and validation sizes share a test split.
+    """
+    plain, in_class = ByTime(overlap), ByTimeInClass(overlap, targets.y)
+
+    def count_classes(cutter: ByTime) -> tuple[int, int]:
+        rest, held = splits.train, 0
+        for cuts, fraction in (2, _TEST_FRACTION), (1, 0.1):
+            if len(rest):
+                count = max(1, round(cutter.count_free(rest, cuts) * fraction))
+                rest, rows = cutter.cut(rest, count)
+                held += len(np.unique(targets.y[rows]))
+        return len(np.unique(targets.y[rest])), held
+
+    if not targets.class_names or count_classes(in_class) <= count_classes(plain):
+        return plain
+    splits.notes.append(
+        "One cut in time would leave a split without some classes, so the latest windows of each "
+        "class are held out."
+    )
+    return in_class
 
 
 def _find_strata(targets: Targets, rows: np.ndarray) -> np.ndarray:

@@ -1,10 +1,12 @@
 """A table from any format, as named columns of text that can also be read as numbers."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice, zip_longest
 from pathlib import Path
+from typing import TYPE_CHECKING
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
 
@@ -17,6 +19,11 @@ from kcnn.data.limits import MAX_TABLE_BYTES, check_size
 from kcnn.data.options import FileOptions
 from kcnn.data.pool import list_some
 from kcnn.errors import DataError, RecipeError, suggest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FRAME_NAME = "DataFrame"
 
 _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _DAMAGE = (OSError, ValueError, KeyError, csv.Error, pa.ArrowException, BadZipFile, ParseError)
@@ -81,8 +88,30 @@ def read_table(file: Path, options: FileOptions) -> Table:
         raise DataError(f"{file.name} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except _DAMAGE as error:
         raise DataError(f"Cannot read {file} as a table: {error}.") from None
+    return _parse_columns(table, options, delimiter)
+
+
+def read_frame(frame: "pd.DataFrame", options: FileOptions) -> Table:
+    return _parse_columns(_from_arrow(Path(FRAME_NAME), convert_frame(frame)), options, None)
+
+
+def convert_frame(frame: "pd.DataFrame") -> pa.Table:
+    """An index of times, or one with a name, is a column too."""
+    if any(frame.index.names) or frame.index.inferred_type in ("datetime64", "period", "date"):
+        frame = frame.reset_index(allow_duplicates=True)
+    names = list(map(str, frame.columns))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(f"The {FRAME_NAME} has two columns called {repeated[0]!r}.")
+    # Arrow takes no column that mixes numbers and text, as a spreadsheet's may.
+    plain = (
+        each if each.dtype.kind in "biuf" else each.astype("string") for _, each in frame.items()
+    )
+    return pa.table([pa.array(each, from_pandas=True) for each in plain], names)
+
+
+def _parse_columns(table: Table, options: FileOptions, delimiter: str | None) -> Table:
     if not len(table):
-        raise DataError(f"{file.name} holds no rows of data.")
+        raise DataError(f"{table.files[0].name} holds no rows of data.")
     decimal = options.decimal or _find_decimal_mark(table, delimiter)
     table.parsed = {name: _parse_numbers(cells, decimal) for name, cells in table.columns.items()}
     return table
@@ -141,7 +170,8 @@ def _collect(file: Path, rows: Iterator[Row]) -> Table:
             raise DataError(f"{file.name} has two columns called {name!r}.")
         table.columns[name or str(len(table.columns) + 1)] = column
     if titles := [line for at, (line, _) in enumerate(head[:start]) if at != header]:
-        table.notes.append(f"Passed over the title of {file.name}: line {list_some(titles)}.")
+        where = f"line{'s' * (len(titles) > 1)} {list_some(titles)}"
+        table.notes.append(f"Passed over the title of {file.name}: {where}.")
     return table
 
 
@@ -152,7 +182,10 @@ def _read_parquet(file: Path) -> Table:
         facts = source.metadata
         unpacked = sum(facts.row_group(at).total_byte_size for at in range(facts.num_row_groups))
         check_size(file, max(unpacked, 4 * facts.num_rows * facts.num_columns), MAX_TABLE_BYTES)
-        stored = source.read()
+        return _from_arrow(file, source.read())
+
+
+def _from_arrow(file: Path, stored: pa.Table) -> Table:
     columns = {}
     for name, values in zip(stored.column_names, stored.columns, strict=True):
         if pa.types.is_nested(values.type):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from zlib import crc32
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -11,7 +12,7 @@ from kcnn.data.arrays import iterate_batches
 from kcnn.data.grids import LABEL_NAMES
 from kcnn.data.labels import factorize
 from kcnn.data.options import FileOptions
-from kcnn.data.pool import Pool, digest, list_some
+from kcnn.data.pool import Pool, digest_rows, list_some
 from kcnn.data.reading import Reading
 from kcnn.data.rows import arrange_steps
 from kcnn.data.series import is_finite
@@ -29,6 +30,7 @@ _LONGEST_GAP = 10  # in usual steps; across a longer one, the series starts anew
 class Timeline:
     column: str | None
     order: np.ndarray  # the table's rows by split, group and time
+    times: np.ndarray  # in that order; without a column of times, the rows' numbers
     stretches: np.ndarray  # in that order, a number that rises wherever the series breaks
     season: int | None
 
@@ -73,15 +75,15 @@ def pool_windows(table: Table, options: FileOptions, stored: Reading | None) -> 
         labels, usable = labels[last], usable & ~unlabelled[last]
     if not usable.any() and not faults:
         raise DataError(f"No unbroken stretch has {window + horizon} rows. Shorten data.window.")
-    parts = columns.find_parts(table)
+    parts, fields = columns.find_parts(table), columns.read_fields(table, options)
+    groups = fields.get(options.group or "", np.zeros(len(table)))[timeline.order]
     return Pool(
         samples,
-        # Equal windows at other times are the series repeating itself, not duplicates.
-        np.uint64(int(digest(values), 16) >> 1) + np.arange(len(samples), dtype=np.uint64),
+        _digest_windows(values, timeline.times, groups, window)[: len(samples)],
         labels,
         reading,
         parts=None if parts is None else parts[last],
-        fields={name: each[last] for name, each in columns.read_fields(table, options).items()},
+        fields={name: each[last] for name, each in fields.items()},
         usable=usable,
         problems=faults,
         notes=table.notes,
@@ -141,7 +143,7 @@ def order_rows(table: Table, options: FileOptions) -> Timeline:
             )
         same &= steps <= _LONGEST_GAP * usual
     season = find_season(times[order]) if dated else None
-    return Timeline(column, order, np.concatenate([[0], np.cumsum(~same)]), season)
+    return Timeline(column, order, times[order], np.concatenate([[0], np.cumsum(~same)]), season)
 
 
 def read_channels(
@@ -166,6 +168,16 @@ def find_unbroken(stretches: np.ndarray, values: np.ndarray, span: int) -> np.nd
     missing = np.concatenate([[0], np.cumsum(np.isnan(values).any(axis=1))])
     whole = stretches[span - 1 :] == stretches[: len(stretches) - span + 1]
     return whole & (missing[span:] == missing[:-span])
+
+
+def _digest_windows(
+    values: np.ndarray, times: np.ndarray, groups: np.ndarray, window: int
+) -> np.ndarray:
+    """Equal values at another time, or in another series, are not duplicates."""
+    codes, names = factorize(groups)
+    series = np.array([crc32(name.encode()) for name in names])[codes]
+    sums = np.cumsum(np.insert(digest_rows(np.column_stack([series, times, values])), 0, 0))
+    return sums[window:] - sums[:-window]
 
 
 def _plan(table: Table, options: FileOptions, timeline: Timeline) -> Reading:

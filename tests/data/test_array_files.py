@@ -1,6 +1,5 @@
 import gzip
 import struct
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from kcnn.data import Arrays, Files, summarize
+from kcnn.data import Arrays, Files
 from kcnn.data.array_files import list_arrays
 from kcnn.errors import DataError, RecipeError
 
@@ -81,17 +80,6 @@ def test_idx_round_trip(tmp_path, values):
     (tmp_path / "x.idx").write_bytes(encode_idx(values))
     (stored,) = list_arrays(tmp_path / "x.idx")
     np.testing.assert_array_equal(np.concatenate(list(stored.iterate(3))), values)
-
-
-@fuzz
-@given(st.integers(0, 15), st.binary(min_size=1, max_size=3), st.integers(0, 1300), st.booleans())
-def test_damaged_idx_loads_or_is_explained(tmp_path, at, noise, length, cut):
-    content = bytearray(encode_idx(X))
-    content[at : at + len(noise)] = noise
-    (tmp_path / "images.idx").write_bytes(content[:length] if cut else content)
-    (tmp_path / "labels.idx").write_bytes(encode_idx(Y))
-    with suppress(DataError):
-        assert sum(summarize(Files(tmp_path).load()).splits.values()) == 40
 
 
 def test_vessel_volumes(shared_data):

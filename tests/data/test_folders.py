@@ -75,7 +75,7 @@ def test_many_problems_are_listed_in_a_file(tmp_path, write_images, cache_folder
         (tmp_path / f"a/bad{at}.png").touch()
     with pytest.raises(DataError, match="listed in"):
         Files(tmp_path).load()
-    assert len(next(cache_folder.rglob("problems-*")).read_text().splitlines()) == 120
+    assert len(next(cache_folder.rglob("problems.txt")).read_text().splitlines()) == 120
 
 
 @pytest.mark.parametrize("spelling", ["{}.png", "{}", "photos\\{}.png", "/home/me/photos/{}.png"])

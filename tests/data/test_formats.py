@@ -12,7 +12,7 @@ from scipy.signal import ShortTimeFFT, get_window
 
 from kcnn.data import Files, read_inputs
 from kcnn.data.reading import Reading
-from kcnn.data.sounds import LogMel
+from kcnn.data.waves import LogMel
 from kcnn.errors import DataError
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from kcnn.data import Arrays, Builtin, Files, read_inputs, read_labelled
+from kcnn.data import Arrays, Builtin, Files, as_source, read_inputs, read_labelled
 from kcnn.errors import DataError
 
 X = np.random.default_rng(0).normal(size=(30, 8)).astype("f4")
@@ -117,3 +117,41 @@ def test_named_classes_may_come_as_their_numbers():
     dataset = Arrays(X, Y, class_names="c,b,a").load()
     for y in Y, np.array(["c", "b", "a"])[Y]:
         assert (read_labelled((X + 1, y), dataset.reading, dataset.class_names).y == Y).all()
+
+
+def test_data_that_has_grown_gives_none_of_what_was_trained_on(
+    tmp_path, pets, write_images, capsys
+):
+    write_images("pets/cat/new.png", "pets/dog/new.png")
+    (tmp_path / "pets/cat/0.png").rename(tmp_path / "pets/cat/renamed.png")
+    split = read_labelled(tmp_path / "pets", pets.reading, pets.class_names)
+    assert len(split) == len(pets.test) + 2 and "of the 18 samples" in capsys.readouterr().err
+    assert {x.tobytes() for x in split.x}.isdisjoint(x.tobytes() for x in pets.train.x)
+    only_seen = read_labelled(
+        (pets.train.x, np.array(pets.class_names)[pets.train.y]), pets.reading, pets.class_names
+    )
+    assert len(only_seen) == len(pets.train) and "flatter" in capsys.readouterr().err
+
+
+def test_a_pillow_image_is_read_as_its_file_is_and_left_alone(tmp_path, pets):
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    Image.open(tmp_path / "pets/cat/0.png").save(file := tmp_path / "turned.png", exif=turned)
+    with Image.open(file) as image:
+        assert (read_all([image, image], pets)[1] == read_all(file, pets)[1]).all()
+        assert read_all(image, pets)[0] == ["0"] and image.size == (8, 6)
+
+
+def test_a_data_frame_is_a_table_whose_columns_are_matched_by_name(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcdefgh")).assign(
+        label=pd.Categorical(Y), notes=[1, "a", None] * 10
+    )
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    dataset = as_source(frame).load()
+    assert dataset.fingerprint == Files(tmp_path / "a.csv").load().fingerprint
+    assert as_source(frame) == as_source(frame.copy()) != as_source(frame[1:])
+    for inputs in frame.iloc[:, ::-1], pd.DataFrame(X):
+        assert (read_all(inputs, dataset)[1] == X[..., None]).all()
+    for wrong, message in (frame.drop(columns="c"), "lacks"), (frame[["a", "a"]], "two columns"):
+        with pytest.raises(DataError, match=message):
+            read_all(wrong, dataset)

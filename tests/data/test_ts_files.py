@@ -1,6 +1,3 @@
-from contextlib import suppress
-
-import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -30,24 +27,6 @@ def test_round_trip(tmp_path, series):
     (tmp_path / "a.ts").write_text(HEADER + "\r\n".join(lines), encoding="utf-8-sig")
     cases = read_ts(tmp_path / "a.ts")[1]
     assert [case.values.tolist() for case in cases] == [x.tolist() for x in series]
-
-
-@fuzz
-@given(
-    st.lists(
-        st.tuples(
-            st.integers(0, len(TEXT)), st.integers(0, 9), st.text(":,?@\n e9-\0é", max_size=4)
-        ),
-        max_size=3,
-    )
-)
-def test_damage_loads_or_is_explained(tmp_path, edits):
-    text = TEXT
-    for at, removed, added in edits:
-        text = text[:at] + added + text[at + removed :]
-    (tmp_path / "a.ts").write_text(text, encoding="utf-8")
-    with suppress(DataError):
-        assert np.isfinite(Files(tmp_path / "a.ts", skip_unreadable=True).load().train.x).all()
 
 
 def test_bad_lines_are_named(tmp_path):

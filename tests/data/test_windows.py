@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kcnn.data import Files, read_inputs, read_labelled
+from kcnn.data import Files, as_source, read_inputs, read_labelled
 from kcnn.errors import DataError, RecipeError
 
 
@@ -127,3 +127,40 @@ def test_airline(shared_data):
     dataset = Files(shared_data / "series/Airline.csv").load()
     assert (dataset.task, dataset.season, dataset.target_names) == ("forecast", 12, ("Passengers",))
     assert dataset.train.x[0, :3, 0].tolist() == [112, 118, 132] and dataset.test.y[-1] == 432
+
+
+def test_a_log_that_has_grown_gives_the_held_out_windows_and_the_new_ones(tmp_path):
+    dataset = load(tmp_path, make_frame(), window=8)
+    split = read_labelled(make_frame(230).set_index("date"), dataset.reading, ())
+    assert split.y.ravel().tolist() == list(range(int(dataset.test.y.min()), 230))
+
+
+def test_the_times_of_a_data_frame_may_be_its_index(tmp_path):
+    frame = make_frame(frequency="MS")
+    wanted = load(tmp_path, frame)
+    for indexed in frame.set_index("date").rename_axis(None), frame.set_index("date").to_period():
+        dataset = as_source(indexed[::-1]).load()
+        assert (dataset.fingerprint, dataset.season) == (wanted.fingerprint, 12)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"stride": 3}, {"train_size": 30}, {"folds": 3}, {"folds": 3, "fold": 2, "nested": True}],
+)
+def test_classes_that_were_recorded_in_turn_reach_every_split_and_share_no_row(tmp_path, options):
+    frame = make_frame(900).assign(label=np.repeat(["sit", "walk", "run"], [400, 300, 200]))
+    dataset = load(tmp_path, frame, window=10, **options)
+    splits = dataset.train, dataset.validation, dataset.test
+    assert all(set(split.y) == {0, 1, 2} for split in splits)
+    rows = [set(split.x.ravel()) for split in splits]
+    assert len(set().union(*rows)) == sum(map(len, rows))
+    for label in range(3):
+        ends = np.concatenate([split.x[split.y == label, -1, 0] for split in splits])
+        assert (np.diff(ends) > 0).all()
+    assert any("each class" in note for note in dataset.notes)
+
+
+def test_one_short_event_is_trained_on_and_not_cut_up(tmp_path):
+    frame = make_frame(400).assign(label=np.repeat(["calm", "fit", "calm"], [50, 8, 342]))
+    dataset = load(tmp_path, frame, window=10)
+    assert dataset.train.y.sum() == 8 and dataset.train.x.max() < dataset.validation.x.min()
