@@ -11,8 +11,9 @@ from kcnn.data import Split, read_labelled
 from kcnn.errors import DataError, KcnnError
 from kcnn.experiment import stored
 from kcnn.experiment.evaluation import list_held_out
+from kcnn.internals import list_layers
 from kcnn.layers import plain_ops
-from kcnn.models.saved import ModelCard, list_layers
+from kcnn.models.saved import ModelCard
 from kcnn.runs import Run
 from kcnn.serving.formats import Runner
 from kcnn.serving.tracing import ExportError

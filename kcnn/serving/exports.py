@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import asdict, dataclass
+from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,14 @@ from rich.text import Text
 
 from kcnn import runtime
 from kcnn.console import Result, make_table
+from kcnn.data.reading import Reading
 from kcnn.errors import DataError, suggest
 from kcnn.experiment import stored
 from kcnn.models.saved import ModelCard, open_model
 from kcnn.serving import litert
 from kcnn.serving.checks import Int8Cost, compare, draw, find_samples
 from kcnn.serving.formats import FORMATS
+from kcnn.serving.scripts import compose_script, name_script
 from kcnn.serving.tracing import ExportError
 
 _IN_A_SAVED_MODEL = {"assets", "fingerprint.pb", "saved_model.pb", "variables"}
@@ -36,16 +39,19 @@ class Export(Result):
     format: str
     path: Path
     card: Path  # the class names and the description of the input
+    script: Path | None  # answers for raw inputs without kcnn; none for a Keras file
     size: int  # in bytes
     difference: float  # the largest between the model's answers and the float32 file's
     compared_on: str  # "data", or "noise" where the run's data is not at hand
     int8: Int8Cost | None
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"path": str(self.path), "card": str(self.card)}
+        return {name: str(v) if isinstance(v, Path) else v for name, v in asdict(self).items()}
 
     def __rich__(self) -> RenderableType:
         wrote = Text(f"Wrote {self.path} ({decimal(self.size)}) and {self.card}.")
+        if self.script:
+            wrote.append(f"\n{self.script} prepares raw inputs and runs it, without kcnn.")
         if not (cost := self.int8):
             inputs = "real samples" if self.compared_on == "data" else "random inputs"
             same = f"On {inputs} its answers are within {self.difference:.1g} of the model's."
@@ -67,7 +73,7 @@ def export(
     int8: bool = False,
     data: Any = None,
 ) -> Export:
-    """Writes a run's model to `output`, and its class names and input description beside it.
+    """Writes a run's model to `output`, with its description and a script that runs it beside it.
 
     Args:
         format: "keras", "savedmodel", "onnx" or "litert". By default, what the suffix says.
@@ -76,8 +82,8 @@ def export(
     """
     path = Path(output).expanduser()
     name = _choose_format(path, format, int8)
-    card_path = Path(f"{path}.json")
-    _require_free(path, card_path)
+    card_path, script = Path(f"{path}.json"), name_script(path, name)
+    _require_free(path, card_path, script)
     run = stored.find_run(run)
     model, card = open_model(run)
     real = find_samples(run, card, data, needed=int8)
@@ -95,14 +101,21 @@ def export(
                 trivial = stored.DataRecord.read(run).baselines.score(held_out, "test")
                 cost = Int8Cost.measure(model, chosen.open(draft), held_out, trivial)
         size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-        described = {"format": name, "int8": cost and asdict(cost)} | asdict(card)
+        reading = Reading.parse(card.reading)
+        code = compose_script(script, path, name, reading).encode() if script else b""
+        described = {"format": name, "int8": cost and asdict(cost), **asdict(card)}
+        described["reading"] = reading.model_dump(exclude={"seen"})
+        described["script_sha256"] = sha256(code).hexdigest() if script else None
+        (folder / "script").write_bytes(code)
         (folder / "card").write_text(json.dumps(described, indent=2))
         if path.is_dir() or (path.exists() and draft.is_dir()):
             path.replace(folder / "earlier")
         draft.replace(path)
         (folder / "card").replace(card_path)
+        if script:
+            (folder / "script").replace(script)
     compared_on = "data" if real else "noise"
-    return Export(run.id, name, path, card_path, size, difference, compared_on, cost)
+    return Export(run.id, name, path, card_path, script, size, difference, compared_on, cost)
 
 
 def _choose_format(path: Path, given: str | None, int8: bool) -> str:
@@ -123,23 +136,23 @@ def _choose_format(path: Path, given: str | None, int8: bool) -> str:
     return name
 
 
-def _require_free(path: Path, card_path: Path) -> None:
-    """Only an earlier export is replaced."""
-    ours = False
+def _require_free(path: Path, card_path: Path, script: Path | None) -> None:
+    """Only an earlier export is replaced, and its script only if nobody has edited it."""
+    ours, written = False, None
     with suppress(OSError, KeyError, TypeError, ValueError):
         card = json.loads(card_path.read_bytes())
-        ours = card["format"] in FORMATS and "run_id" in card
+        ours, written = card["format"] in FORMATS and "run_id" in card, card["script_sha256"]
     with suppress(OSError):  # writing will say what is wrong
+        free = {path: ours, card_path: ours}
         if path.is_dir():
-            free = {entry.name for entry in path.iterdir()} <= (
-                _IN_A_SAVED_MODEL if ours else set()
-            )
-        else:
-            free = ours or not path.exists()
-        if not free or (card_path.exists() and not ours):
+            names = {entry.name for entry in path.iterdir()}
+            free[path] = not names or (ours and names <= _IN_A_SAVED_MODEL)
+        if script:
+            free[script] = script.is_file() and sha256(script.read_bytes()).hexdigest() == written
+        if taken := [each for each in free if each.exists() and not free[each]]:
             raise ExportError(
-                f"{card_path if free else path} exists, and is not just an earlier export. "
-                "Remove it, or choose another path."
+                f"{taken[0]} exists, and is not just an earlier export. Remove it, or choose "
+                "another path."
             )
 
 

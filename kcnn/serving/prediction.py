@@ -138,6 +138,14 @@ def show_progress(batches: Iterator[Predictions]) -> Iterator[Predictions]:
             yield batch
 
 
+_last: dict[str, TrainedModel] = {}  # by run id, so that calls in a row load and trace it once
+
+
 def predict(run: Any, inputs: Any) -> Predictions:
-    """`inputs` is a file, a folder or a table, a list of those, or an array of samples."""
-    return _join(list(show_progress(TrainedModel(run).stream(inputs))))
+    """`inputs` is a path, a Pillow image, a list of either, a DataFrame or an array of samples."""
+    found = stored.find_run(run)
+    model = _last.get(found.id) or TrainedModel(found)
+    _last.clear()
+    if not model.card.user_classes:  # which a notebook's cell may define anew
+        _last[found.id] = model
+    return _join(list(show_progress(model.stream(inputs))))

@@ -8,8 +8,8 @@ import keras
 import tensorflow as tf
 
 from kcnn.errors import KcnnError
+from kcnn.internals import list_layers
 from kcnn.layers import plain_ops
-from kcnn.models.saved import list_layers
 
 INPUT, OUTPUT = "input", "output"
 

@@ -3,7 +3,7 @@ import numpy as np
 from keras import layers as stock
 
 from kcnn import layers
-from kcnn.models.saved import list_layers
+from kcnn.internals import list_layers
 from kcnn.serving import engine
 from kcnn.serving.blocks import fuse_blocks
 from kcnn.serving.folding import fold

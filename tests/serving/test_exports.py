@@ -9,13 +9,20 @@ import tensorflow as tf
 
 import kcnn
 from kcnn import layers
+from kcnn.internals import list_layers
 from kcnn.models.neighbours import NeighbourVote
-from kcnn.models.saved import list_layers
 from kcnn.models.slots import ACTIVATIONS, CONVOLUTIONS, POOLINGS
 from kcnn.serving import ExportError, exports, litert
 from kcnn.serving.formats import FORMATS
 from tests.serving.forms import long_table
-from tests.serving.projects import PETS, draw_pets, run_python, save_untrained, scramble
+from tests.serving.projects import (
+    PETS,
+    draw_pets,
+    run_python,
+    save_untrained,
+    scramble,
+    write_images,
+)
 
 WITHOUT_KCNN = """
 import sys
@@ -23,6 +30,15 @@ import numpy as np
 
 sys.modules["kcnn"] = sys.modules["keras"] = None
 x = np.load("x.npy")
+
+import json, runpy
+files = [f"{n}.png" for n in range(len(x))]
+for name in "m_onnx", "m_litert", "saved_savedmodel":
+    script = __import__(name)
+    np.save(name, script.run(script.prepare(files)))
+print(json.dumps(script.predict(files)))
+sys.argv[1:] = files[:1]
+runpy.run_path("m_onnx.py", run_name="__main__")
 
 import onnxruntime
 np.save("onnx.npy", onnxruntime.InferenceSession("m.onnx").run(["output"], {"input": x})[0])
@@ -59,10 +75,12 @@ def test_exports_run_without_kcnn(pets, command, tmp_path, monkeypatch):
     assert result["int8"]["int8"]["accuracy"] > 0.9 and card["int8"] == result["int8"]
 
     monkeypatch.chdir(tmp_path)
-    assert len(list_files()) == 10
+    assert len(list_files()) == 14
     np.save("x.npy", x.astype("float32"))
-    run_python(WITHOUT_KCNN)
-    for name in "onnx", "m.tflite", "saved":
+    write_images([tmp_path / f"{n}.png" for n in range(len(x))], x)
+    labels, line = run_python(WITHOUT_KCNN).stdout.splitlines()
+    assert json.loads(labels) == [PETS[label] for label in y] and line == f"0.png\t{PETS[0]}"
+    for name in "onnx", "m.tflite", "saved", "m_onnx", "m_litert", "saved_savedmodel":
         np.testing.assert_allclose(np.load(f"{name}.npy"), wanted, atol=1e-5)
     np.testing.assert_allclose(keras.saving.load_model("m.keras")(x), wanted, atol=1e-6)
     assert 0 < np.abs(np.load("int8.tflite.npy") - wanted).max() < 0.1
@@ -216,7 +234,13 @@ def test_only_an_earlier_export_is_replaced(store):
             kcnn.export(run, f"out/{path}", format=name)
     with pytest.raises(ExportError, match="Cannot write"):
         kcnn.export(run, "out/m.onnx/m.keras")
-    assert list_files("out") == ["m.onnx", "m.tflite.json", "saved", "saved.json"]
+    assert list_files("out") == [
+        "m.onnx",
+        "m.tflite.json",
+        "saved",
+        "saved.json",
+        "saved_savedmodel.py",
+    ]
     assert Path("out/saved/notes.txt").read_text() == "mine"
 
 

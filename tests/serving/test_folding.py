@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from keras import layers as stock
 
 from kcnn import layers
-from kcnn.models.saved import list_layers
+from kcnn.internals import list_layers
 from kcnn.serving.folding import fold
 from tests.serving.projects import scramble
 

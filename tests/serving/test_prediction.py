@@ -4,6 +4,7 @@ import shutil
 import tracemalloc
 from collections import deque
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,6 +21,11 @@ from tests.serving.projects import PETS, draw_pets, save_untrained, write_images
 def small_batches(monkeypatch):
     monkeypatch.setattr(engine, "_LARGEST_BATCH", 2)
     monkeypatch.setattr(prediction, "_BATCHES_AT_ONCE", 2)
+
+
+class Doubling(keras.Layer):
+    def call(self, x):
+        return 2 * x
 
 
 def test_files_folders_and_arrays_give_the_answers_of_keras(pets, tmp_path):
@@ -145,3 +151,14 @@ def test_a_forecast_goes_on_from_the_end_of_each_series(store):
     assert frame["steps ahead"].tolist() == [1, 2, 3, 1, 2, 3]
     np.testing.assert_allclose(sorted(frame.load), sorted(wanted.ravel()), rtol=1e-4)
     assert np.shape(found.as_dict()["predictions"][0]["value"]) == (3,)
+
+
+def test_calls_in_a_row_load_a_model_once(store, monkeypatch):
+    opened, open_model = [], prediction.open_model
+    monkeypatch.setattr(prediction, "open_model", lambda run: opened.append(run) or open_model(run))
+    first, second = (save_untrained("digits", {"model.filters": width}) for width in (2, 3))
+    own = save_untrained("digits", {"model.activation": Doubling})
+    x = first.dataset.test.x[:2]
+    for run in first, first, second, second, own, own:
+        np.testing.assert_allclose(kcnn.predict(run, x).outputs, run.model(x), atol=1e-5)
+    assert [run.id for run in opened] == [first.id, second.id, own.id, own.id]
