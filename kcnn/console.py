@@ -2,12 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from typing import Any
 
 from rich import box
 from rich.console import Console, RenderableType
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeElapsedColumn,
+)
 from rich.table import Column, Table
+
+_FIRST_LINE_SECONDS, _MOST_SILENT_SECONDS = 20.0, 300.0
 
 
 def open_console(*, stderr: bool = False) -> Console:
@@ -22,10 +32,31 @@ def note(message: str) -> None:
     open_console(stderr=True).print(message, soft_wrap=True)
 
 
+class _Progress(Progress):
+    """Where no bar can be drawn, as in a log file, long work gets a line now and then."""
+
+    _due = _FIRST_LINE_SECONDS
+
+    def advance(self, task_id: TaskID, advance: float = 1) -> None:
+        super().advance(task_id, advance)
+        self._tell()
+
+    def update(self, task_id: TaskID, **changes: Any) -> None:
+        super().update(task_id, **changes)
+        self._tell()
+
+    def _tell(self) -> None:
+        if self.disable and (seconds := (task := self.tasks[-1]).elapsed or 0) >= self._due:
+            self._due = seconds + min(max(seconds / 2, _FIRST_LINE_SECONDS), _MOST_SILENT_SECONDS)
+            total = f" of {task.total:,.0f}" if task.total else ""
+            elapsed = timedelta(seconds=round(seconds))
+            note(f"{task.description}: {task.completed:,.0f}{total} after {elapsed}")
+
+
 def open_progress() -> Progress:
-    """A bar that vanishes when done, and stays silent where nobody watches."""
+    """A bar that vanishes when done."""
     console = open_console(stderr=True)
-    return Progress(
+    return _Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from kcnn.cli import reporting, searching, shipping, training
 from kcnn.console import Result, note, open_console
-from kcnn.errors import KcnnError
+from kcnn.errors import KcnnError, trace_own_code
 
 if TYPE_CHECKING:
     from kcnn.experiment import Recipe
@@ -42,7 +42,8 @@ def run(arguments: Sequence[str] | None = None, recipe: "Recipe | None" = None) 
     except CycloptsError:
         sys.exit(2)
     except KcnnError as error:
-        note(f"Error: {error}")
+        trace = trace_own_code(error)
+        note(f"In your code:\n{trace}Error: {error}" if trace else f"Error: {error}")
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
@@ -87,6 +88,8 @@ def build_app(recipe: "Recipe | None") -> App:
         if command not in _COMMANDS:  # help, or the version
             command(*bound.args, **bound.kwargs)
             return
+        if as_json and (layout := bound.arguments.get("format")) in ("csv", "markdown"):
+            raise KcnnError(f"Choose --json or --format {layout}, not both.")
         if recipe and "target" in bound.arguments:
             bound.arguments["target"] = recipe
         if "as_json" in unparsed:  # a command that streams writes its own JSON

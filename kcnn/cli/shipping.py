@@ -10,7 +10,6 @@ from cyclopts import Parameter
 import kcnn
 from kcnn.cli.arguments import RunReference
 from kcnn.console import Result
-from kcnn.errors import KcnnError
 
 AsJson = Annotated[bool, Parameter(parse=False)]  # the --json that every command takes
 
@@ -21,16 +20,14 @@ def evaluate(
     *,
     data: str | None = None,
     format: Literal["table", "csv"] = "table",
-    as_json: AsJson = False,
 ) -> Result | str:
     """Score a run's model, on its own held-out data or on new data.
 
     Args:
         data: Labelled data in any form that training reads. If it has a test split, only that.
     """
-    chosen = _choose_layout(format, as_json)
     evaluation = kcnn.evaluate(run, data=data)
-    return evaluation.as_csv() if chosen == "csv" else evaluation
+    return evaluation.as_csv() if format == "csv" else evaluation
 
 
 def predict(
@@ -46,19 +43,12 @@ def predict(
         inputs: In any form that training reads.
         format: CSV has every class's probability, and the table only the highest.
     """
-    chosen = _choose_layout(format, as_json)
     from kcnn.serving import TrainedModel, prediction, printing
 
     batches = TrainedModel(run).stream(list(inputs))
     if not sys.__stdout__ or not sys.__stdout__.isatty():  # on a terminal, the rows show progress
         batches = prediction.show_progress(batches)
-    return printing.PRINTERS[chosen](batches)
-
-
-def _choose_layout(format: str, as_json: bool) -> str:
-    if as_json and format == "csv":
-        raise KcnnError("Choose --json or --format csv, not both.")
-    return "json" if as_json else format
+    return printing.PRINTERS["json" if as_json else format](batches)
 
 
 def export(
@@ -73,7 +63,8 @@ def export(
     """Write a run's model in another format, and check that it gives the same answers.
 
     Args:
-        output: The file, or a SavedModel's folder. Class names go beside it, in OUTPUT.json.
+        output: The file, or a SavedModel's folder. Its description, and a script that runs it
+            without kcnn, go beside it.
         format: By default, what the suffix says: .keras, .onnx or .tflite.
         int8: For LiteRT: 8-bit weights and arithmetic, with the cost in accuracy measured.
         data: Labelled samples to check and to calibrate on, in place of the run's own.

@@ -56,7 +56,7 @@ def test_a_mistake_is_one_message_and_exit_code_2(store, capsys, arguments, mess
         run(arguments)
     printed = capsys.readouterr()
     assert (stopped.value.code, printed.out) == (2, "")
-    assert message in printed.err and "Traceback" not in printed.err
+    assert message in printed.err and 'File "' not in printed.err
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["search", "--help"], ["compare"], ["recipes"]])
@@ -65,3 +65,23 @@ def test_light_commands_do_not_import_tensorflow(store, arguments):
     imports = subprocess.run(command, capture_output=True, text=True).stderr
     assert " cyclopts" in imports
     assert " tensorflow" not in imports and " keras" not in imports
+
+
+@pytest.mark.parametrize("command", [["compare"], ["evaluate", "run"], ["predict", "run", "x"]])
+def test_json_and_another_format_are_at_odds(store, capsys, command):
+    with pytest.raises(SystemExit, match="2"):
+        run([*command, "--json", "--format", "csv"])
+    assert capsys.readouterr() == ("", "Error: Choose --json or --format csv, not both.\n")
+
+
+def test_a_mistake_in_the_users_code_shows_its_line(store, capsys, tmp_path):
+    (file := tmp_path / "wrong_pooling.py").write_text(
+        "import keras\n"
+        "class Pooling(keras.layers.MaxPooling2D):\n"
+        "    def build(self, shape):\n"
+        "        self.side = int('two')\n"
+    )
+    with pytest.raises(SystemExit, match="2"):
+        run(["describe", "digits", f"model.pooling={file}:Pooling"])
+    said = capsys.readouterr().err
+    assert 'wrong_pooling.py", line 4, in build' in said and said.count('File "') == 1
