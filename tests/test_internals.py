@@ -89,6 +89,7 @@ def test_a_tuner_runs_without_tensorboard(tmp_path, monkeypatch):
         def fit(self, hp, model, **options):
             return 1.0
 
+    monkeypatch.setattr("gc.collect", lambda *_: 0)  # or each trial takes seconds
     monkeypatch.setitem(sys.modules, "tensorboard", None)
     tuner = keras_tuner.RandomSearch(Constant(), max_trials=1, directory=tmp_path)
     internals.spare_tensorboard(tuner)

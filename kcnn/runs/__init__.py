@@ -14,6 +14,7 @@ from kcnn.runs.names import (
     REASON_TAG,
     ROLE_TAG,
     higher_is_better,
+    on_test,
 )
 from kcnn.runs.record import Run
 from kcnn.runs.store import Store
@@ -35,5 +36,6 @@ __all__ = [
     "compare",
     "compare_runs",
     "higher_is_better",
+    "on_test",
     "ui",
 ]

@@ -52,6 +52,11 @@ class ActiveRun:
             else:
                 self._backend.client.set_terminated(self.id, status)
 
+    def rename(self, name: str) -> None:
+        with self._backend.explaining():
+            self._backend.client.update_run(self.id, name=name)
+        self.name = name
+
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
         """A run shows each metric at its highest step, so final scores need a step of their own."""
         self.log_steps({step: metrics})

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -76,6 +77,12 @@ class Backend:
             ) from error
 
     def _advise(self, error: Exception) -> str:
+        if "out-of-date database schema" in str(error):
+            address = self.uri if self.uri.startswith("sqlite") else self
+            return (
+                "Another version of MLflow wrote it. If that was a newer one, upgrade MLflow. "
+                f"Otherwise copy the store, and run: mlflow db upgrade {shlex.quote(str(address))}"
+            )
         if isinstance(error, OSError | sqlite3.Error) or self.uri.startswith("sqlite"):
             return "Check that its disk has room and that you may write there, then try again."
         return "Check the server, or unset MLFLOW_TRACKING_URI to keep runs in ./mlruns."

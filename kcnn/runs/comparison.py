@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from kcnn.console import Result
-from kcnn.errors import StoreError, suggest
+from kcnn.errors import StoreError
 from kcnn.runs import names
 from kcnn.runs.filters import check_column, is_number, parse_filter
 from kcnn.runs.record import Run
@@ -56,8 +56,7 @@ class Row:
     def standing(self, objective: str) -> tuple[float, ...]:
         """Lower is better. A score after two epochs is not ranked against one after twenty."""
         outcome = self.latest.outcome
-        usual = "max" if names.higher_is_better(objective) else "min"
-        sign = -1 if self.latest.tags.get(names.DIRECTION_TAG, usual) == "max" else 1
+        sign = -names.direction_of(objective, self.latest.tags)
         return (
             _OUTCOMES.index(outcome) if outcome in _OUTCOMES else len(_OUTCOMES),
             -self.epochs,
@@ -75,7 +74,11 @@ class Row:
         if exact:
             return mean
         deviation = self.deviations.get(column)
-        spread = "" if deviation is None or column == "train_seconds" else f" ± {deviation:.2g}"
+        spread = (
+            ""
+            if deviation is None or column in ("train_seconds", "latency_ms")
+            else f" ± {deviation:.2g}"
+        )
         return show_cell(mean) + spread
 
 
@@ -95,7 +98,7 @@ class Section:
         self.differing = sorted(
             key for key in keys if any(found.get(key) != params[0].get(key) for found in params)
         )
-        test = self.objective.replace("val_", "test_", 1)
+        test = names.on_test(self.objective)
         wanted = [self.objective, test, "parameters", "latency_ms", "train_seconds"]
         self.columns = [
             column
@@ -111,6 +114,7 @@ class Section:
         """Leaves out the two columns that would say the same on each row."""
         rows = self.rows[:limit]
         cells: dict[str, list[object]] = {"run": [row.latest.id[:8] for row in rows]}
+        cells["name"] = [row.latest.name for row in rows]
         cells |= {name: [row.cell(name, exact=False) for row in rows] for name in self.columns}
         if any(len(row.counted) > 1 for row in rows):
             cells["seeds"] = [len(row.counted) for row in rows]
@@ -189,10 +193,11 @@ class Comparison(Result):
 
 
 def compare(
-    *references: str, where: str | Iterable[str] = (), sort: str | None = None
+    *references: Any, where: str | Iterable[str] = (), sort: str | None = None
 ) -> Comparison:
     """Compares experiments, searches or runs; with none named, every run in the store.
 
+    Each is a name, an id, or what `train`, `search` or `study` returned.
     `where` keeps the runs that meet each filter, such as `model.pooling=max,mixed` or
     `val_accuracy>0.9`. `sort` is a column, best or smallest first; `column:desc` or
     `column:asc` chooses the direction.
@@ -201,21 +206,15 @@ def compare(
     return compare_runs(runs, where=[where] if isinstance(where, str) else where, sort=sort)
 
 
-def _gather(store: Store, references: Sequence[str]) -> list[Run]:
-    experiments = store.experiments()
+def _gather(store: Store, references: Sequence[Any]) -> list[Run]:
     found = [] if references else store.runs()
     for reference in references:
-        if reference in experiments:
-            found += store.runs(reference)
-            continue
-        try:
-            run = store.find(reference)
-        except StoreError as error:
-            hint = suggest(reference, experiments)
-            raise (
-                StoreError(f"{error} For an experiment: {hint}") if experiments else error
-            ) from None
-        found += [run, *store.children(run.id)]
+        for each in getattr(reference, "runs", None) or [reference]:  # a training's several seeds
+            named = store.find_run_or_experiment(each)
+            if isinstance(named, Run):
+                found += [named, *store.children(named.id)]
+            else:
+                found += store.runs(named)
     unique = {
         run.id: run for run in found if run.tags.get(names.ROLE_TAG) not in names.PARENT_ROLES
     }
@@ -245,7 +244,8 @@ def compare_runs(
     for (_, objective), members in by_data.items():
         rows = sorted(_group_seeds(members), key=lambda row: row.standing(objective))
         if column:
-            descending = direction == "desc" if direction else names.higher_is_better(column)
+            own = members[-1].tags if column == objective else {}
+            descending = direction == "desc" if direction else names.direction_of(column, own) > 0
             rows = _sort(rows, column, descending)
         tags = members[-1].tags
         name = tags.get(names.DATA_NAME_TAG, members[-1].experiment)

@@ -1,7 +1,8 @@
 """An MLflow store in one SQLite file, with its artifacts beside it.
 
 MLflow makes the file and writes every run. Reading goes straight to its tables, because
-importing MLflow and loading runs through it would take most of a command's time.
+importing MLflow and loading runs through it would take most of a command's time. The SQL is
+plain enough for the old SQLite that clusters tend to have.
 """
 
 import math
@@ -27,6 +28,7 @@ PORTABLE_TAG = "kcnn.portable"
 _PORTABLE = f"SELECT experiment_id FROM experiment_tags WHERE key = '{PORTABLE_TAG}'"
 _RUNS = "runs r JOIN experiments e USING (experiment_id)"
 _ACTIVE = "r.lifecycle_stage = 'active' AND e.lifecycle_stage = 'active'"
+_METRIC = "CASE WHEN is_nan THEN NULL ELSE value END"
 
 
 class LocalBackend(Backend):
@@ -79,9 +81,11 @@ class LocalBackend(Backend):
                 return
             path = ":here || '/' || run_uuid || '/artifacts'"
             for column in "source", "storage_location":  # of registered models
+                own = f"FROM runs WHERE run_uuid = run_id AND {moved}"
                 database.execute(
-                    f"UPDATE model_versions SET {column} = replace({column}, artifact_uri, {path})"
-                    f" FROM runs WHERE run_uuid = run_id AND {moved}",
+                    f"UPDATE model_versions SET {column} ="
+                    f" (SELECT replace({column}, artifact_uri, {path}) {own})"
+                    f" WHERE EXISTS (SELECT 1 {own})",
                     here,
                 )
             database.execute(f"UPDATE runs SET artifact_uri = {path} WHERE {moved}", here)
@@ -145,7 +149,7 @@ class LocalBackend(Backend):
             return by_run
 
         params = gather("params", "value", read_value)
-        metrics = gather("latest_metrics", "iif(is_nan, NULL, value)", _read_metric)
+        metrics = gather("latest_metrics", _METRIC, _read_metric)
         tags = gather("tags", "value", str)
         return [
             Run(id_, name, experiment, status, started, params[id_], metrics[id_], tags[id_], self)
@@ -153,7 +157,7 @@ class LocalBackend(Backend):
         ]
 
     def read_history(self, run: Run) -> list[tuple[int, int, str, float]]:
-        query = "SELECT step, timestamp, key, iif(is_nan, NULL, value) FROM metrics"
+        query = f"SELECT step, timestamp, key, {_METRIC} FROM metrics"
         rows = self._select(f"{query} WHERE run_uuid = ?", run.id)
         return [(step, time, key, _read_metric(value)) for step, time, key, value in rows]
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -33,6 +34,17 @@ _SCORES = {"accuracy", "acc", "auc", "f1", "precision", "recall", "r2"}
 def higher_is_better(metric: str) -> bool:
     """True of scores such as `val_macro_f1`; false of losses, errors and costs."""
     return not _SCORES.isdisjoint(metric.lower().split("_"))
+
+
+def on_test(objective: str) -> str:
+    """The name of a validation score's twin on the test split."""
+    return objective.replace("val_", "test_", 1)
+
+
+def direction_of(objective: str, tags: Mapping[str, str]) -> int:
+    """1 if a run with these tags wants its objective high, and -1 if low."""
+    usual = "max" if higher_is_better(objective) else "min"
+    return 1 if tags.get(DIRECTION_TAG, usual) == "max" else -1
 
 
 def spell_key(key: str) -> str:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from rich.table import Table
+from rich.text import Text
 
 from kcnn.console import format_value, make_table
 
@@ -21,6 +22,10 @@ def show_cell(value: object) -> str:
 
 def draw_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return make_table(list(map(show_cell, header)), (list(map(show_cell, row)) for row in rows))
+
+
+def draw_lines(lines: Iterable[str]) -> list[Text]:
+    return [Text(show_cell(line)) for line in lines]
 
 
 def write_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

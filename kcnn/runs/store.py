@@ -179,8 +179,9 @@ class Store:
     def _settle(self, run: Run) -> Run:
         return replace(run, status="KILLED") if self._is_abandoned(run) else run
 
-    def find(self, reference: str) -> Run:
-        """The run with this id, this name, or an id that starts so."""
+    def find(self, target: Any) -> Run:
+        """The run with this id, this name, or an id that starts so; or that of a result."""
+        reference = _refer_to(target)
         matches = self.backend.read_matching(reference) if reference else []
         matches = [run for run in matches if reference in (run.id, run.name)] or matches
         if not matches:
@@ -192,14 +193,24 @@ class Store:
             raise StoreError(f"Run {reference!r} was written by a newer kcnn. Upgrade to read it.")
         return self._settle(matches[0])
 
-    def find_model(self, reference: str) -> Run:
+    def find_model(self, target: Any) -> Run:
         """As `find`, but a search stands for its final model."""
-        run = self.find(reference)
+        run = self.find(target)
         if final := run.tags.get(names.FINAL_TAG):
             return self.find(final)
         if (role := run.tags.get(names.ROLE_TAG)) in names.PARENT_ROLES:
             raise StoreError(f"The {role} {run.name} ({run.outcome}) has no final model.")
         return run
+
+    def find_run_or_experiment(self, target: Any) -> Run | str:
+        """An experiment is given by its name."""
+        experiments = self.experiments()
+        if isinstance(target, str) and target in experiments:
+            return target
+        if not experiments or self.backend.read_matching(reference := _refer_to(target)):
+            return self.find(target)
+        hint = suggest(reference, experiments)
+        raise StoreError(f"{self._missing(reference)} For an experiment: {hint}")
 
     def _missing(self, reference: str) -> StoreError:
         known = {run.name for run in self.backend.read_runs(None, {})}
@@ -208,6 +219,10 @@ class Store:
         hint = suggest(reference, known)
         hint = hint if hint.startswith("Did") else "`kcnn compare` lists the runs."
         return StoreError(f"There is no run {reference!r} in {self.backend}. {hint}")
+
+
+def _refer_to(target: Any) -> str:
+    return str(getattr(target, "run_id", None) or getattr(target, "id", target))
 
 
 @cache

@@ -4,6 +4,7 @@ import json
 import statistics
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import example, given
@@ -140,3 +141,11 @@ def test_the_command_loads_neither_tensorflow_nor_mlflow(log):
     )
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert json.loads(printed.stdout)["rows"][0]["run_id"] == run_id
+
+
+def test_results_stand_for_their_runs_and_all_their_seeds(log):
+    first, second, other = log(0.5), log(0.7, seed=1), log(0.9, pooling="mixed")
+    log(0.1, pooling="left out")
+    seeds = [SimpleNamespace(run_id=run_id) for run_id in (first, second)]
+    found = rows(SimpleNamespace(run_id=first, runs=seeds), SimpleNamespace(run_id=other, runs=()))
+    assert [row["run_ids"] for row in found] == [[other], [first, second]]
