@@ -12,13 +12,15 @@ from kcnn.console import note
 from kcnn.data import Dataset
 from kcnn.errors import RecipeError
 from kcnn.experiment import Recipe
+from kcnn.runs import on_test
+from kcnn.training.metrics import Baselines
 from kcnn.tuning.budget import Design, Limits, Strategy
 from kcnn.tuning.coordinator import Coordinator
 from kcnn.tuning.journal import Journal
 from kcnn.tuning.plans import Batch, Search
 from kcnn.tuning.space import Dimension, SearchSpace
 from kcnn.tuning.statistics import Scores
-from kcnn.tuning.study_result import Option, StudyResult
+from kcnn.tuning.study_result import STUDY_FILE, Option, StudyResult
 from kcnn.tuning.trial import Trial, choose_seeds, digest
 from kcnn.tuning.workers import Workers
 
@@ -68,7 +70,7 @@ class Arms:
         self, journal: Journal, workers: Workers, recipe: Recipe, vary: list[str], design: Design
     ) -> None:
         self._journal, self._recipe, self._design = journal, recipe, design
-        self._metric = journal.objective.replace("val_", "test_", 1)
+        self._metric = on_test(journal.objective)
         self._coordinator = Coordinator(workers, journal, Limits(), time_latency=True)
         self._tuned = {path: each for path, each in recipe.space.items() if path not in vary}
         self._folds = [recipe]
@@ -89,13 +91,26 @@ class Arms:
             for number, fold in enumerate(self._folds):
                 arm = self._arms[option, number] = fold.override(self._space.values(point))
                 journal.check_comparable("test", arm, fold)
+        for fold in self._folds:
+            self._check_scorable(journal.load_data(fold))
+
+    def _check_scorable(self, dataset: Dataset) -> None:
+        assert dataset.test
+        if f"baseline_{self._metric}" not in Baselines.of(dataset).score(dataset.test, "test"):
+            raise RecipeError(
+                f"A held-out split has only one class, and so no {self._metric}. "
+                "Choose another objective, or fewer folds."
+            )
 
     def run(self) -> StudyResult:
         reasons = self._tune() if self._tuned else {}
+        # Each fold has seeds of its own. A lucky start that all shared would pass for merit.
+        folds = len(self._folds)
+        seeds = choose_seeds(self._recipe, self._design.seeds * folds)
         repeats = {
             (option, fold): [
                 self._journal.make_trial("repeat", arm.override({"seed": seed}))
-                for seed in choose_seeds(self._recipe, self._design.seeds)
+                for seed in seeds[fold::folds]
             ]
             for (option, fold), arm in self._arms.items()
             if option not in reasons
@@ -117,7 +132,7 @@ class Arms:
             raise RecipeError(f"No option could be trained. {options[0].reason}")
         parent = self._journal.parent
         result = StudyResult(parent.id, parent.name, self._metric, self._design, options)
-        parent.log_json("study.json", result.as_dict())
+        parent.log_json(STUDY_FILE, result.as_dict())
         return result
 
     def _tune(self) -> dict[int, str]:

@@ -125,9 +125,8 @@ class Coordinator:
             report = future.result()
         except Exception as error:
             self._traced.pop(executor, None)
-            self._counted = (
-                -math.inf
-            )  # if the whole cluster has gone, that is no fault of the trial's
+            # Count again: if the whole cluster has gone, that is no fault of the trial's.
+            self._counted = -math.inf
             trial.losses += 1
             if trial.losses < _MOST_LOSSES:
                 note("A worker died. Its trial goes on from the last checkpoint.")

@@ -46,17 +46,17 @@ class _Tracker:
 
     def _track_search(self, *arguments: Any, **keywords: Any) -> Any:
         self._store = Store.open()
-        objective = self._tuner.oracle.objective.name
+        objective = self._tuner.oracle.objective
+        aim = {runs.OBJECTIVE_TAG: objective.name, runs.DIRECTION_TAG: objective.direction}
         self._parent = self._store.start(
             self._experiment,
             params={"tuner": type(self._tuner).__name__},
-            tags={runs.ROLE_TAG: "search", runs.OBJECTIVE_TAG: objective},
+            tags={runs.ROLE_TAG: "search", **aim},
         )
         # Nothing says which data a search ran on, so its trials are ranked among themselves.
         self._tags = {
             runs.ROLE_TAG: "trial",
-            runs.OBJECTIVE_TAG: objective,
-            runs.DIRECTION_TAG: self._tuner.oracle.objective.direction,
+            **aim,
             runs.DATA_TAG: self._parent.id,
             runs.DATA_NAME_TAG: self._parent.name,
         }

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kcnn.data.dataset import Dataset, Split
-from kcnn.errors import DivergedError, KcnnError, RecipeError, StoreError
+from kcnn.errors import DivergedError, KcnnError, RecipeError, StoreError, trace_own_code
 from kcnn.tuning.mapping import MappedData
 
 if TYPE_CHECKING:
@@ -61,12 +61,16 @@ def work(job: Job, data: Dataset | MappedData) -> Report:
         except DivergedError as error:
             report.outcome, report.reason = "diverged", str(error)
         except RecipeError as error:
-            report.outcome, report.reason = "rejected", str(error)
+            report.outcome, report.reason = "rejected", _explain(error)
         except Exception as error:
-            kind = "" if isinstance(error, KcnnError) else f"{type(error).__name__}: "
-            report.outcome, report.reason = "failed", f"{kind}{error}"[:2000]
+            report.outcome, report.reason = "failed", _explain(error)
         report.seconds = time.perf_counter() - started
         return report
+
+
+def _explain(error: Exception) -> str:
+    kind = "" if isinstance(error, KcnnError) else f"{type(error).__name__}: "
+    return f"{kind}{error!s:.2000}\n{trace_own_code(error)[-2000:]}".rstrip()
 
 
 def _train(job: Job, dataset: Dataset, report: Report) -> None:

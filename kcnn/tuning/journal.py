@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property
-from importlib import metadata
 from itertools import count
 from types import TracebackType
 from typing import Any, Self
@@ -16,21 +16,24 @@ from kcnn import runs
 from kcnn.data.dataset import Dataset
 from kcnn.errors import RecipeError, StoreError
 from kcnn.experiment import Recipe
+from kcnn.experiment.stored import CHECKPOINT_FILE, RECIPE_FILE
 from kcnn.runs import ActiveRun, Run, Store, owner
 from kcnn.tuning.budget import Clock
 from kcnn.tuning.job import Report
-from kcnn.tuning.packing import describe_code, find_arguments
+from kcnn.tuning.packing import describe_code, describe_value, find_arguments
 from kcnn.tuning.space import Point
 from kcnn.tuning.trial import KEY_TAG, NUMBER_TAG, STORED, Trial, describe_recipe, digest
 
 IDENTITY_TAG = "kcnn.identity"  # on a parent: all that decides its results, hashed
 STATE_TAG = "kcnn.state"
 SPENT_TAG = "kcnn.seconds_spent"
-CHECKPOINT = "checkpoint.npz"
+
+# Rises with a release under which a recipe scores differently: no search may rank both kinds.
+REVISION = 1
 
 
 def identify(recipe: Recipe, dataset: Dataset, settings: Mapping[str, Any]) -> str:
-    """Changes with the recipe, space, data, settings, user's code or kcnn's version."""
+    """Changes with the recipe, space, data, settings or user's code."""
     return digest(
         describe_recipe(recipe),
         list(recipe.model_dump(mode="json", include={"space"})["space"].items()),
@@ -38,8 +41,8 @@ def identify(recipe: Recipe, dataset: Dataset, settings: Mapping[str, Any]) -> s
         recipe.name,
         settings,
         describe_code((recipe.model, recipe.training, recipe.space)),
-        [repr(find_arguments(callback)) for callback in recipe.training.callbacks],
-        metadata.version("kcnn"),
+        [describe_value(find_arguments(callback)) for callback in recipe.training.callbacks],
+        REVISION,
     )
 
 
@@ -55,6 +58,7 @@ class Journal:
         settings: Mapping[str, Any],
         identity: str,
         clock: Clock,
+        name: str | None,
         *,
         fresh: bool,
     ) -> None:
@@ -63,12 +67,16 @@ class Journal:
         self.objective: str = settings["objective"]
         self._datasets = {recipe.data.model_dump_json(): dataset}
         found = [] if fresh else store.runs(tags={IDENTITY_TAG: identity})
-        self.previous = found[-1] if found else None
+        self.previous = store.find(found[-1]) if found else None  # refuses a newer format
         if self.previous and owner.has_pulse(self.previous):
             raise StoreError(
                 f"The same {role} is running on another machine. If that has just died, "
                 f"try again in {owner.SILENCE_SECONDS:.0f} s."
             )
+        self._name = name
+        if self.previous and name and name != self.previous.name:
+            store.amend(self.previous).rename(name)
+            self.previous = replace(self.previous, name=name)
         children = store.children(self.previous.id) if self.previous else []
         self._recorded = {run.tags[KEY_TAG]: run for run in children if STATE_TAG in run.tags}
         self._stranded = [run for run in children if run.status in ("RUNNING", "KILLED")]
@@ -103,13 +111,14 @@ class Journal:
             parent = self.store.reopen(self.previous)
         else:
             tags = {IDENTITY_TAG: self.identity, **self._describe(self._role, self._dataset)}
-            parent = self.store.start(self._recipe.name or self._dataset.name, tags=tags)
+            experiment = self._recipe.name or self._dataset.name
+            parent = self.store.start(experiment, name=self._name, tags=tags)
         if not self.store.is_local:
             self._stack.enter_context(owner.pulsing(parent))
         stored = self._recipe.model_dump(mode="json")
         space = {f"space.{path}": dimension for path, dimension in stored["space"].items()}
         parent.log_params({**self._settings, **space})  # again, since a crash may have come first
-        parent.log_json("recipe.json", stored)
+        parent.log_json(RECIPE_FILE, stored)
         for run in self._stranded:
             self._settle(run)
         return parent
@@ -152,8 +161,11 @@ class Journal:
         rungs = rungs or [recipe.training.epochs]
         trial = Trial(role, recipe, self.load_data(recipe), self.objective, rungs)
         if run := self._recorded.get(trial.key):
-            vars(trial).update(json.loads(run.tags[STATE_TAG]))
-            trial.metrics, trial.reason = dict(run.metrics), run.tags.get(runs.REASON_TAG, "")
+            state = json.loads(run.tags[STATE_TAG])
+            # One run that met a full memory, say, must not leave its option unscored for good.
+            if (role, state.get("outcome")) != ("repeat", "failed"):
+                vars(trial).update(state)
+                trial.metrics, trial.reason = dict(run.metrics), run.tags.get(runs.REASON_TAG, "")
             trial.number = _number(run)
             self._logged.setdefault(trial.key, trial.epochs)
         else:
@@ -168,11 +180,11 @@ class Journal:
     def read_checkpoint(self, trial: Trial) -> bytes | None:
         if trial.checkpoint or not trial.epochs:
             return trial.checkpoint
-        return self.store.read_file(self.run_ids[trial.key], CHECKPOINT)
+        return self.store.read_file(self.run_ids[trial.key], CHECKPOINT_FILE)
 
     def discard_checkpoints(self, trials: Iterable[Trial]) -> None:
         for trial in trials:
-            self.store.backend.remove_file(self.run_ids[trial.key], CHECKPOINT)
+            self.store.backend.remove_file(self.run_ids[trial.key], CHECKPOINT_FILE)
 
     def _run_of(self, trial: Trial) -> ActiveRun:
         if trial.key not in self._open:
@@ -195,14 +207,14 @@ class Journal:
                 known = self._recorded[trial.key].params if trial.key in self._recorded else {}
                 params = trial.recipe.flatten()
                 run.log_params({key: params[key] for key in params.keys() - known.keys()})
-                run.log_json("recipe.json", trial.recipe.model_dump(mode="json"))
+                run.log_json(RECIPE_FILE, trial.recipe.model_dump(mode="json"))
         return self._open[trial.key]
 
     def record(self, trial: Trial, report: Report | None = None) -> None:
         """The state is written last, so it never tells of more than the store holds."""
         run = self._run_of(trial)
         if trial.checkpoint and (trial.kept or not trial.outcome):
-            run.log_bytes(CHECKPOINT, trial.checkpoint)
+            run.log_bytes(CHECKPOINT_FILE, trial.checkpoint)
         trial.checkpoint = None
         steps = {}
         if report:
@@ -244,5 +256,5 @@ def _number(run: Run) -> int:
 
 def _close(run: ActiveRun, outcome: str, kept: bool) -> None:
     if not kept:
-        run.remove_file(CHECKPOINT)
+        run.remove_file(CHECKPOINT_FILE)
     run.set_status("FAILED" if outcome in ("failed", "diverged") else "FINISHED")

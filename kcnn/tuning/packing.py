@@ -1,20 +1,24 @@
 """Users' own code: sending it to workers that cannot import it, and noticing when it changes."""
 
+import dis
 import inspect
 import io
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
+from kcnn.data.pool import digest
 from kcnn.errors import RecipeError
+
+_SCALAR = int | float | str | None
 
 
 @cache
@@ -68,19 +72,42 @@ def pack(value: object) -> bytes:
 
 
 def describe_code(value: object) -> list[str]:
-    """The text of the user's functions and methods in `value`, with the constants they read."""
+    """The user's functions and methods in `value`, with the constants that they read."""
     return sorted({line for code in _pickle(value)[1] for line in _describe(code)})
 
 
 def _describe(code: Any) -> Iterator[str]:
     named = {name: value for name, value in vars(code).items() if not name.startswith("__")}
     if isinstance(code, FunctionType):
-        with suppress(OSError):
-            yield inspect.getsource(code)
-        yield code.__code__.co_code.hex()
-        seen = inspect.getclosurevars(code)
-        named = {**seen.globals, **seen.nonlocals}
-    yield from (f"{k}={v!r}" for k, v in named.items() if isinstance(v, int | float | str))
+        named = dict(inspect.getclosurevars(code).nonlocals)
+        yield describe_value((code.__defaults__, code.__kwdefaults__))
+        for block in _list_blocks(code.__code__):
+            yield describe_value(
+                (block.co_qualname, block.co_code.hex(), block.co_names, block.co_consts)
+            )
+            read = (op.argval for op in dis.get_instructions(block) if op.opname == "LOAD_GLOBAL")
+            named |= {name: code.__globals__.get(name) for name in read}
+    yield from (f"{name}={describe_value(value)}" for name, value in named.items())
+
+
+def _list_blocks(code: CodeType) -> Iterator[CodeType]:
+    """With those of the comprehensions and functions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _list_blocks(constant)
+
+
+def describe_value(value: Any) -> str:
+    """Numbers, text and arrays, in any container. Of anything else, only its type."""
+    if isinstance(value, np.ndarray | np.generic):
+        return digest(np.atleast_1d(value))
+    if isinstance(value, dict):
+        return describe_value(list(value.items()))
+    if isinstance(value, tuple | list | set | frozenset):
+        parts = map(describe_value, value)
+        return f"[{', '.join(parts if isinstance(value, Sequence) else sorted(parts))}]"
+    return repr(value) if isinstance(value, _SCALAR) else type(value).__qualname__
 
 
 def find_arguments(instance: object) -> dict[str, Any]:
@@ -89,6 +116,15 @@ def find_arguments(instance: object) -> dict[str, Any]:
     return {
         name: value
         for name, parameter in parameters.items()
-        if isinstance(value := getattr(instance, name, None), int | float | str)
+        if (value := getattr(instance, name, None)) is not None
+        and _is_plain(value)
         and value != parameter.default
     }
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return _is_plain(list(value.items()))
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, _SCALAR | FunctionType)

@@ -4,15 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.text import Text
 
 from kcnn import runs
 from kcnn.console import Result, note
 from kcnn.runs import Run, Store
-from kcnn.runs.sheets import draw_table, show_cell
+from kcnn.runs.sheets import draw_lines, draw_table, show_cell
 from kcnn.tuning.trial import NUMBER_TAG
 
 SUMMARY_FILE = "search.json"
@@ -98,46 +98,55 @@ class SearchResult(Result):
         rows.sort(key=lambda row: row.standing(self.objective))
         searched, front = self._summary["searched"], {run.id for run in self.front()}
         columns = [*searched, self.objective, self._cost]
-        confirmations = self._summary["confirmations"]
-        cells = []
-        for row in rows[:_SHOWN_TRIALS]:
-            repeats = [self._children[run_id] for run_id in confirmations.get(row.latest.id, ())]
-            scores = [r.metrics[self.objective] for r in repeats if r.outcome == "finished"]
-            failed = "failed" if repeats else None
-            state = "winner" if row.latest.id == self._summary["best_trial"] else row.state
-            cells.append(
-                [
-                    row.latest.id[:8] + "*" * (row.latest.id in front),
-                    *(row.cell(column, exact=False) for column in columns),
-                    sum(scores) / len(scores) if scores and len(scores) == len(repeats) else failed,
-                    state,
-                ]
-            )
-        return draw_table(["trial", *columns, "fresh seeds", "status"], cells)
+        scores = [row.metrics[self.objective] for row in rows if self.objective in row.metrics]
+        if len(set(scores)) < len(scores) and any("val_loss" in row.metrics for row in rows):
+            columns.insert(-1, "val_loss")  # it settles the ties
+        columns = list(dict.fromkeys(columns))
+        confirmed = bool(self._summary["confirmations"])
+        cells = [
+            [
+                row.latest.id[:8] + "*" * (row.latest.id in front),
+                *(row.cell(column, exact=False) for column in columns),
+                *[self._score_afresh(row.latest)] * confirmed,
+                "winner" if row.latest.id == self._summary["best_trial"] else row.state,
+            ]
+            for row in rows[:_SHOWN_TRIALS]
+        ]
+        return draw_table(["trial", *columns, *["fresh seeds"] * confirmed, "status"], cells)
+
+    def _score_afresh(self, trial: Run) -> float | str | None:
+        repeats = [
+            self._children[each] for each in self._summary["confirmations"].get(trial.id, ())
+        ]
+        if any(run.outcome != "finished" for run in repeats):
+            return "failed"
+        return fmean(run.metrics[self.objective] for run in repeats) if repeats else None
 
     def __rich__(self) -> RenderableType:
+        from kcnn.experiment.scores import render_scores  # loads Keras
+
         outcomes = Counter(run.outcome for run in self.trials)
         tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
         values = (
             f"{key}={show_cell(self.best.params.get(key))}" for key in self._summary["searched"]
         )
-        scores = (self.objective, self.objective.replace("val_", "test_", 1))
-        found = [
-            f"{name} {self.best.metrics[name]:.4g}" for name in scores if name in self.best.metrics
-        ]
         seconds = (f"{stage} {time:.0f} s" for stage, time in self._summary["seconds"].items())
-        lines = [
+        above = [
             f"* on the front: no finished trial is as good for less ({self._cost})",
             "",
             f"Winner: {' '.join(values)}",
-            f"Final model: run {self.best.id[:8]}, {', '.join(found)}",
-            f"Search {self.run.name} ({self.run_id[:8]}): {tally}; {', '.join(seconds)}",
+            f"Final model: run {self.best.id[:8]}",
         ]
+        scores = render_scores(self.best.metrics, self._summary["task"], self._summary["test_size"])
+        below = ["", f"Search {self.run.name} ({self.run_id[:8]}): {tally}; {', '.join(seconds)}"]
         if skipped := self._summary["skipped"]:
-            lines.append(f"Skipped {len(skipped)}, at no cost. The first: {skipped[0]['reason']}")
+            below.append(f"Skipped {len(skipped)}, at no cost. The first: {skipped[0]['reason']}")
         if self.recipe_file:
-            lines.append(f"Recipe: {self.recipe_file}")
-        return Group(self._draw_trials(), *(Text(show_cell(line)) for line in lines))
+            below.append(f"Recipe: {self.recipe_file}")
+        below.append(
+            f"Next: kcnn report {self.run_id[:8]}, or kcnn predict {self.run_id[:8]} INPUT"
+        )
+        return Group(self._draw_trials(), *draw_lines(above), scores, *draw_lines(below))
 
 
 def find_front(points: Sequence[tuple[float, float]]) -> list[int]:

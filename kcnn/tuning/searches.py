@@ -27,11 +27,12 @@ def search(
     workers: int | None = None,
     scheduler: str | None = None,
     fresh: bool = False,
+    name: str | None = None,
 ) -> SearchResult:
     """Searches the recipe's space, or `vary` in its place, and trains and tests the winner.
 
     The same call again goes on where the last one stopped. `trials` and `minutes` are totals,
-    so raising either extends a finished search.
+    so raising either extends a finished search. `name` names its run.
     """
     budget = Budget(trials=trials, minutes=minutes, confirm=confirm)
     clock = Clock(budget.minutes)
@@ -45,7 +46,7 @@ def search(
         recipe = recipe.override({"space": dimensions})
         settings = strategy.flatten() | limits.flatten()
         settings["objective"] = choose_objective(objective, dataset)
-        with open_journal("search", recipe, dataset, settings, clock, fresh=fresh) as journal:
+        with open_journal("search", recipe, dataset, settings, clock, name, fresh=fresh) as journal:
             run_id = Stages(journal, pool, recipe, strategy, budget, limits).run()
     result = SearchResult(journal.store, run_id)
     result.save_recipe(Path("mlruns", "recipes", f"{Path(result.run.name).name}.py"))

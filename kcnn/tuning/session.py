@@ -80,6 +80,7 @@ def open_journal(
     dataset: "Dataset",
     settings: Mapping[str, Any],
     clock: Clock,
+    name: str | None,
     *,
     fresh: bool,
 ) -> Iterator["Journal"]:
@@ -89,7 +90,9 @@ def open_journal(
     refusal = f"The same {role} is running in another process. Wait for it, or stop it first."
     with (
         store.exclusively(f"{store.backend} {identity}", refusal),
-        Journal(store, role, recipe, dataset, settings, identity, clock, fresh=fresh) as journal,
+        Journal(
+            store, role, recipe, dataset, settings, identity, clock, name, fresh=fresh
+        ) as journal,
     ):
         if journal.previous:
             note(

@@ -1,5 +1,6 @@
 """A search's three stages: the trials, the confirmation and the final training."""
 
+import json
 import math
 import time
 from collections.abc import Iterator
@@ -11,10 +12,11 @@ from kcnn.config import Choice
 from kcnn.console import note
 from kcnn.errors import RecipeError, StoreError
 from kcnn.experiment import Recipe, train_recipe
+from kcnn.experiment.stored import CHECKPOINT_FILE
 from kcnn.training import checkpoints
 from kcnn.tuning.budget import CONFIRMATION_SEEDS, DEFAULT_TRIALS, Budget, Limits, Strategy
 from kcnn.tuning.coordinator import Coordinator
-from kcnn.tuning.journal import CHECKPOINT, Journal
+from kcnn.tuning.journal import Journal
 from kcnn.tuning.plans import Batch, Search
 from kcnn.tuning.search_result import RECIPE_FILE, SUMMARY_FILE
 from kcnn.tuning.space import SearchSpace
@@ -22,7 +24,7 @@ from kcnn.tuning.trial import KEY_TAG, Trial, choose_seeds
 from kcnn.tuning.winner import write_recipe
 from kcnn.tuning.workers import Workers
 
-BUDGET_TAG = "kcnn.budget"  # on a finished search
+END_TAG = "kcnn.end"  # on a finished search: its budget, and how many runs it came to
 _SCORING_SECONDS = 4.0  # to score the winner and save it, roughly
 
 
@@ -60,8 +62,8 @@ class Stages:
 
     def run(self) -> str:
         """Returns the id of the search's run."""
-        budget, previous = self._budget.model_dump_json(), self._journal.previous
-        if previous and previous.status == "FINISHED" and previous.tags.get(BUDGET_TAG) == budget:
+        previous = self._journal.previous
+        if previous and self._is_finished(previous):
             note("It is finished. A larger --trials or --minutes extends it.")
             return previous.id
         with self._timing("trials"):
@@ -79,8 +81,16 @@ class Stages:
         self._summarise(winner, repeats, final)
         self._search.keep = 0
         self._journal.discard_checkpoints(self._search.release())
-        self._journal.parent.set_tags({runs.FINAL_TAG: final.id, BUDGET_TAG: budget})
-        return self._journal.parent.id
+        parent = self._journal.parent
+        parent.set_tags({runs.FINAL_TAG: final.id, END_TAG: self._describe_end(parent.id)})
+        return parent.id
+
+    def _is_finished(self, run: runs.Run) -> bool:
+        """Under this budget, and with none of its runs deleted since."""
+        return run.status == "FINISHED" and run.tags.get(END_TAG) == self._describe_end(run.id)
+
+    def _describe_end(self, run_id: str) -> str:
+        return json.dumps({**dict(self._budget), "runs": len(self._journal.store.children(run_id))})
 
     @contextmanager
     def _timing(self, stage: str) -> Iterator[None]:
@@ -128,10 +138,10 @@ class Stages:
         """A winner that an extension did not unseat is neither trained nor tested again."""
         store, parent = self._journal.store, self._journal.parent
         finals = [
-            run for run in store.runs(tags={runs.ROLE_TAG: "final"}) if run.parent == parent.id
+            run for run in store.children(parent.id) if run.tags.get(runs.ROLE_TAG) == "final"
         ]
         for run in finals:
-            store.amend(run).remove_file(CHECKPOINT)  # of one that was interrupted
+            store.amend(run).remove_file(CHECKPOINT_FILE)  # of one that was interrupted
             if run.tags[KEY_TAG] == winner.key and run.status == "FINISHED":
                 return run
         checkpoint = self._journal.read_checkpoint(winner) if self._search.keep else None
@@ -160,6 +170,8 @@ class Stages:
         summary = {
             "searched": list(space.dimensions),
             "objective": winner.objective,
+            "task": winner.dataset.task,
+            "test_size": len(winner.dataset.test or ()),
             "best_trial": ids[winner.key],
             "confirmations": {
                 ids[leader.key]: [ids[trial.key] for trial in trials]

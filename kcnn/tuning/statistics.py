@@ -13,7 +13,8 @@ from itertools import combinations
 import numpy as np
 import scipy  # loads its parts on first use
 
-_TINY = 1e-12
+_LEAST_P = 1e-12
+_ROUNDING = 1e-12  # of a score: what differs by less is a tie, in whatever unit
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,21 @@ class Estimate:
     @property
     def p_value(self) -> float:
         """The least alpha whose interval leaves out zero."""
-        if abs(self.mean) < _TINY:
+        if not self.mean:
             return 1.0
-        if self.error < _TINY:  # no spread to go by, so only the signs count
-            return 0.5 ** self.parts[0][1]
-        if self.margin(_TINY) < abs(self.mean):
-            return _TINY
+        if not self.error:  # no spread to go by, so only the signs count
+            return 0.5 ** sum(freedom for _, freedom in self.parts)
+        if self.margin(_LEAST_P) < abs(self.mean):
+            return _LEAST_P
         return scipy.optimize.brentq(
-            lambda p: self.margin(p) - abs(self.mean), _TINY, 1, xtol=_TINY
+            lambda p: self.margin(p) - abs(self.mean), _LEAST_P, 1, xtol=_LEAST_P
         )
+
+    def without_rounding(self, score: float) -> "Estimate":
+        """Zero for whatever is only the rounding error of scores of this size."""
+        least = _ROUNDING * abs(score)
+        parts = tuple((v if math.sqrt(v) > least else 0.0, n) for v, n in self.parts)
+        return Estimate(self.mean if abs(self.mean) > least else 0.0, parts)
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,13 @@ class Difference:
     is_real: bool
 
 
-def estimate(scores: Scores) -> Estimate:
+def estimate(scores: Scores, rival: Scores | None = None) -> Estimate:
+    """An option's mean score, or its mean lead over a rival."""
+    found = _estimate(scores - rival if rival else scores)
+    return found.without_rounding(np.abs(scores.whole).max())
+
+
+def _estimate(scores: Scores) -> Estimate:
     folds, seeds = scores.whole.shape
     mean = float(scores.whole.mean())
     if folds > 1:  # Nadeau and Bengio's correction: the folds share training samples
@@ -92,7 +105,7 @@ def estimate(scores: Scores) -> Estimate:
 def compare_pairs(options: Sequence[Scores], alpha: float) -> list[Difference]:
     """Every pair, so that the error rate also holds for a best chosen after the fact."""
     pairs = list(combinations(range(len(options)), 2))
-    estimates = [estimate(options[first] - options[second]) for first, second in pairs]
+    estimates = [estimate(options[first], options[second]) for first, second in pairs]
     adjusted = adjust_holm([each.p_value for each in estimates])
     return [
         Difference(*pair, each.mean, each.interval(alpha / len(pairs)), p_value, p_value < alpha)

@@ -23,12 +23,14 @@ def study(
     workers: int | None = None,
     scheduler: str | None = None,
     fresh: bool = False,
+    name: str | None = None,
 ) -> StudyResult:
     """Tunes each combination of the values in `vary` alike, then scores it on held-out data.
 
     Without `vary`, the options are the choices in the recipe's own space.
     Each option gets `tune` trials, then `seeds` trainings (5, or 1 on each of the `folds`).
     `alpha` bounds the chance that any two equal options are called different.
+    `name` names its run.
     """
     default_seeds = 1 if folds else 5
     design = Design(
@@ -47,6 +49,8 @@ def study(
             "folds": design.folds,
         }
         settings["objective"] = choose_objective(objective, dataset)
-        with open_journal("study", recipe, dataset, settings, Clock(), fresh=fresh) as journal:
+        with open_journal(
+            "study", recipe, dataset, settings, Clock(), name, fresh=fresh
+        ) as journal:
             result = Arms(journal, pool, recipe, list(dimensions), design).run()
     return result

@@ -3,17 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from rich.console import Group, RenderableType
-from rich.text import Text
 
 from kcnn.console import Result
 from kcnn.runs import higher_is_better
-from kcnn.runs.sheets import draw_table, show_cell
+from kcnn.runs.sheets import draw_lines, draw_table, show_cell
 from kcnn.tuning.budget import Design
-from kcnn.tuning.statistics import Difference, Scores, compare_pairs, estimate
+from kcnn.tuning.statistics import Difference, Estimate, Scores, compare_pairs, estimate
+
+STUDY_FILE = "study.json"
 
 
-@dataclass
+@dataclass(eq=False)
 class Option:
     params: dict[str, Any]
     tuned: list[dict[str, Any]]  # for each fold
@@ -39,13 +41,20 @@ class StudyResult(Result):
         self.unscored = [option for option in options if not option.scores]
         self.estimates = [estimate(scores) for _, scores in scored]
         self.differences = compare_pairs([scores for _, scores in scored], design.alpha)
-        self.best, top = self.ranked[0], self.estimates[0]
+        self.best, reach = self.ranked[0], self.estimates[0].error
         near = [
-            option
-            for option, found in zip(self.ranked, self.estimates, strict=True)
-            if abs(found.mean - top.mean) <= top.error
+            self.ranked[each.second]
+            for each in self.differences
+            if each.first == 0 and abs(each.mean) <= reach
         ]
-        self.simplest = min(near, key=lambda o: (o.costs["parameters"], o.costs["flops"]))
+        self.simplest = min(
+            [self.best, *near], key=lambda o: (o.costs["parameters"], o.costs["flops"])
+        )
+
+    def _bound(self, found: Estimate) -> list[float]:
+        """Its interval, within what the score can be."""
+        most = 1 if higher_is_better(self.metric) else None
+        return np.clip(found.interval(self.design.alpha), 0, most).tolist()
 
     def _from_best(self, rank: int) -> Difference | None:
         return next((d for d in self.differences if (d.first, d.second) == (0, rank)), None)
@@ -67,8 +76,10 @@ class StudyResult(Result):
                 sentences.append(f"{option.label} {claims[0]}.")
         if len(self.ranked) > 2 and not all(d.is_real for d in self.differences if d.first):
             sentences.append("No other difference is beyond chance.")
+        gap = self._from_best(self.ranked.index(self.simplest))
         sentences.append(
-            f"The simplest option within one standard error of the best is {self.simplest.label}."
+            f"The simplest option within one standard error of the best is {self.simplest.label}"
+            + (", though its small loss is real." if gap and gap.is_real else ".")
         )
         return " ".join(sentences)
 
@@ -79,7 +90,7 @@ class StudyResult(Result):
                 "status": "FINISHED",
                 "mean": found.mean,
                 "standard_error": found.error,
-                "interval": list(found.interval(self.design.alpha)),
+                "interval": self._bound(found),
                 "scores": option.scores.whole.ravel().tolist() if option.scores else [],
                 "metrics": {self.metric: found.mean, **option.costs},
                 "tuned": option.tuned,
@@ -120,7 +131,8 @@ class StudyResult(Result):
             rows.append(
                 [
                     option.label,
-                    f"{found.mean:.4g} ± {found.margin(design.alpha):.2g}",
+                    found.mean,
+                    " to ".join(f"{end:.4g}" for end in self._bound(found)),
                     gap and f"{0 - gap.mean:+.2g} ± {gap.interval[1] - gap.mean:.2g}",
                     gap and f"{gap.p_value:.2g}",
                     round(option.costs["parameters"]),
@@ -129,7 +141,8 @@ class StudyResult(Result):
                 ]
             )
         varied = "/".join(self.best.params)
-        header = [varied, self.metric, "from best", "p", "parameters", "train s", "latency ms"]
+        header = [varied, self.metric, "interval", "from best", "p"]
+        header += ["parameters", "train s", "latency ms"]
         folds = f" on each of {design.folds} folds" if design.folds else ""
         lines = [
             *(f"{option.label} has no score. {option.reason}" for option in self.unscored),
@@ -138,8 +151,9 @@ class StudyResult(Result):
             f"Study {self.name} ({self.run_id[:8]}): {design.seeds} seed{'s' * (design.seeds > 1)}"
             f"{folds}; {100 - 100 * design.alpha:g}% intervals; "
             "p corrected for comparing every pair.",
+            f"Next: kcnn report {self.run_id[:8]}",
         ]
-        return Group(draw_table(header, rows), *(Text(show_cell(line)) for line in lines))
+        return Group(draw_table(header, rows), *draw_lines(lines))
 
 
 def _join(labels: list[str], word: str) -> str:

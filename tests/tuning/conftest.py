@@ -16,3 +16,9 @@ def use_workers(store, monkeypatch):  # noqa: F811
         return workers
 
     return use
+
+
+@pytest.fixture
+def no_collection(monkeypatch):
+    """KerasTuner collects garbage twice a trial, which takes seconds after many other tests."""
+    monkeypatch.setattr("gc.collect", lambda *_: 0)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import kcnn
@@ -54,6 +55,13 @@ def test_trials_never_see_the_test_split(use_workers):
     assert all(data.test is None and recipe.data is None for _, recipe, _, data in workers.jobs)
     assert not any("test_accuracy" in run.metrics for run in result.trials)
     assert "test_accuracy" in result.best.metrics
+
+
+def test_the_table_shows_what_settled_a_tie_and_the_final_scores_interval(use_workers):
+    use_workers(lambda recipe, epoch: 1.0)
+    shown = repr(kcnn.search(make_recipe(RATES, epochs=1), trials=2, confirm=0))
+    assert "val_loss" in shown.splitlines()[0] and "fresh seeds" not in shown
+    assert "95% interval over 24 samples" in shown and "majority class" in shown
 
 
 def test_a_small_space_still_has_promotions(use_workers):
@@ -162,6 +170,21 @@ def test_the_same_search_is_not_repeated_and_a_larger_budget_extends_it(use_work
     assert len(stretches) == len(set(stretches))
 
 
+def test_a_search_takes_its_latest_name_and_replaces_deleted_runs(use_workers, store):
+    use_workers(peak_at(0.01))
+    first = kcnn.search(make_recipe(RATES), trials=2, name="first")
+    assert store.find("first").id == first.run_id and first.best.name == "first-final"
+    again = kcnn.search(make_recipe(RATES), trials=2, name="second")
+    assert store.find("second").id == again.run_id == first.run_id
+    assert (again.run.status, again.recipe_file.name) == ("FINISHED", "second.py")
+    for run_id in first.best.id, first.as_dict()["confirmations"][0]["run_id"]:
+        store.connect().delete_run(run_id)
+    mended = kcnn.search(make_recipe(RATES), trials=2)
+    assert mended.best.params == first.best.params and mended.best.has_file("model")
+    assert len(mended.as_dict()["confirmations"]) == 4
+    assert kcnn.compare(mended).as_dict() == kcnn.compare("second").as_dict()
+
+
 def test_any_change_starts_another_search(use_workers):
     import keras
 
@@ -194,8 +217,30 @@ def test_any_change_starts_another_search(use_workers):
     def stop_after(patience):
         return {"training.callbacks": [keras.callbacks.EarlyStopping(patience=patience)]}
 
+    def type_in(source):  # as at a prompt, which keeps no source
+        def change(number):
+            names = {"__name__": "__main__", "keras": keras, "np": np}
+            exec(source.replace("NUMBER", str(number)), names)
+            return {"model.activation": names["Mine"]}
+
+        return change
+
+    def schedule(last):
+        class Steps(keras.callbacks.Callback):
+            def __init__(self, epochs):
+                self.epochs = epochs
+
+        return {"training.callbacks": [Steps([0, last])]}
+
+    layer = "class Mine(keras.Layer):\n  def call(self, x, "
+    typed = [
+        f"{layer}): return x * NUMBER",
+        f"{layer}scale=NUMBER): return x * scale",
+        f"TAPS = np.array([0, NUMBER])\n{layer}): return x * TAPS",
+        f"SIZES = {{'a': [NUMBER]}}\n{layer}): return sum(x * SIZES[k][0] for k in 'a')",
+    ]
     dataset = recipe.data.load()
-    for change in make_layer, stop_after:
+    for change in make_layer, stop_after, schedule, *map(type_in, typed):
         names = [identify(recipe.override(change(n)), dataset, {}) for n in (1, 1, 2)]
         assert names[0] == names[1] != names[2]
 

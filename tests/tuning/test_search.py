@@ -10,6 +10,7 @@ import pytest
 import kcnn
 from kcnn import Choice
 from kcnn.errors import RecipeError
+from kcnn.inspection.trials import read_trials
 from kcnn.tuning import coordinator
 from kcnn.tuning.search_result import find_front
 from kcnn.tuning.winner import write_recipe
@@ -100,6 +101,7 @@ def test_a_recipe_file_asks_for_its_arrays_again(store):
 
 def test_a_recipe_file_keeps_users_layers_callbacks_and_odd_text(tmp_path):
     source = "import keras\nclass Mine(keras.layers.MaxPooling1D): pass\n"
+    source += "def halve(epoch, rate): return rate / 2\n"
     Path(tmp_path, "it's mine.py").write_text(source)
     from kcnn.config.code import import_named
 
@@ -109,7 +111,12 @@ def test_a_recipe_file_keeps_users_layers_callbacks_and_odd_text(tmp_path):
             "model.conv": "tiled",
             "model.conv_options": {"tile_size": 3},
             "training.augmentation.time_shift": 0.1,
-            "training.callbacks": [keras.callbacks.EarlyStopping(patience=7)],
+            "training.callbacks": [
+                keras.callbacks.EarlyStopping(patience=7),
+                keras.callbacks.LearningRateScheduler(
+                    import_named(f"{tmp_path}/it's mine.py:halve")
+                ),
+            ],
         }
     )
     Path(tmp_path, "best.py").write_text(write_recipe(recipe, 'Named """ \\ oddly"'))
@@ -117,6 +124,7 @@ def test_a_recipe_file_keeps_users_layers_callbacks_and_odd_text(tmp_path):
     assert found.flatten() == recipe.flatten()
     assert found.model.pooling is recipe.model.pooling
     assert found.training.callbacks[0].patience == 7
+    assert found.training.callbacks[1].schedule(0, 4) == 2
 
 
 def test_the_front_holds_exactly_the_points_that_nothing_beats():
@@ -128,7 +136,7 @@ def test_the_front_holds_exactly_the_points_that_nothing_beats():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:keras_tuner")
-def test_a_users_own_objective_and_hyperbands_budgets_rank_rightly(store):
+def test_a_users_own_objective_and_hyperbands_budgets_rank_rightly(store, no_collection):
     import keras_tuner
 
     class Scored(keras_tuner.HyperModel):
@@ -149,10 +157,13 @@ def test_a_users_own_objective_and_hyperbands_budgets_rank_rightly(store):
     full = [row["metrics"]["merit"] for row in rows if row["params"]["tuner/epochs"] == 4]
     assert 1 < len(full) < len(rows)
     assert [row["metrics"]["merit"] for row in rows[: len(full)]] == sorted(full, reverse=True)
+    assert read_trials(store.runs("own")[0]).finished[0].metrics["merit"] == max(full)
+    by_merit = kcnn.compare("own", sort="merit").as_dict()["rows"]
+    assert by_merit[0]["metrics"]["merit"] == max(row["metrics"]["merit"] for row in rows)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:keras_tuner")
-def test_a_users_own_hypermodel_is_logged(store):
+def test_a_users_own_hypermodel_is_logged(store, no_collection):
     import keras_tuner
 
     class Linear(keras_tuner.HyperModel):

@@ -1,3 +1,6 @@
+from collections import defaultdict
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +11,7 @@ import kcnn
 from kcnn import Choice, LogRange
 from kcnn.data import Split
 from kcnn.errors import RecipeError
+from kcnn.experiment import start_fit
 from kcnn.runs import ROLE_TAG
 from kcnn.tuning.budget import Design
 from kcnn.tuning.job import cut_blocks
@@ -38,6 +42,11 @@ def test_equal_options_are_called_different_no_more_often_than_alpha(seeds, by_s
         covered += low < 0 < high
     assert alarms <= stats.binom.ppf(0.95, studies, 0.05)
     assert covered >= stats.binom.ppf(0.05, studies, 0.95)
+
+
+def test_always_right_beats_always_guessing_though_neither_varies():
+    options = [Scores(np.full((1, 2), score), np.full((2, 10), score)) for score in (1, 1 / 3)]
+    assert compare_pairs(options, 0.05)[0].is_real
 
 
 def test_a_real_difference_is_found():
@@ -88,16 +97,40 @@ def test_blocks_share_out_classes_and_keep_groups_whole():
     assert [set(groups[block.rows]) for block in blocks] == [{0}, {1}, {2}, {3}]
 
 
+def judge(**errors_and_parameters):
+    options = []
+    for name, (errors, parameters) in errors_and_parameters.items():
+        costs = {"parameters": parameters, "flops": 1, "train_seconds": 1, "latency_ms": 1}
+        scores = Scores(np.array([errors]), np.empty((len(errors), 0)))
+        options.append(Option({"size": name}, [], [], "", scores, costs))
+    return StudyResult("id", "name", "test_mae", Design(seeds=5, tune=0, alpha=0.05), options)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-15, 1e15])
+def test_a_tie_is_exact_and_the_unit_changes_nothing(unit):
+    """The same errors in another order, and so with another rounding."""
+    errors = unit * np.array([0.1, 0.2, 0.7, 0.3, 0.6])
+    result = judge(one=(errors, 2), other=(errors[[1, 2, 3, 4, 0]], 1), bad=(2 * errors + unit, 1))
+    tie, *losses = result.differences
+    assert (tie.mean, tie.p_value) == (0, 1) and all(each.is_real for each in losses)
+    assert " +0 ± " in repr(result)
+    steady = judge(large=([0.3 * unit] * 5, 2), small=([(0.1 + 0.2) * unit] * 5, 1))
+    assert steady.simplest.label == "small" and steady.differences[0].p_value == 1
+
+
+def test_the_verdict_says_when_the_simplest_option_is_surely_worse():
+    errors = np.array([1.0, 2.0, 3.0, 4.0, 5.0])
+    result = judge(large=(errors, 2), small=(errors * 1.001 + 0.1, 1))
+    assert result.verdict.endswith("best is small, though its small loss is real.")
+
+
 def test_the_verdict_names_what_is_real_and_the_simplest_good_option():
     chance = np.random.default_rng(2)
 
-    def option(name, error, parameters):
-        costs = {"parameters": parameters, "flops": 1, "train_seconds": 1, "latency_ms": 1}
-        whole = error + chance.permutation([-1.0, -0.5, 0.0, 0.5, 1.0])[None]
-        return Option({"size": name}, [], [], "", Scores(whole, np.empty((5, 0))), costs)
+    def near(error):
+        return error + chance.permutation([-1.0, -0.5, 0.0, 0.5, 1.0])
 
-    options = [option("tiny", 30, 1), option("large", 10, 100), option("small", 10.2, 10)]
-    result = StudyResult("id", "name", "test_mae", Design(seeds=5, tune=0, alpha=0.05), options)
+    result = judge(tiny=(near(30), 1), large=(near(10), 100), small=(near(10.2), 10))
     assert result.verdict == (
         "large scored best: it is better than tiny, and cannot be told apart from small. "
         "small is better than tiny. "
@@ -127,7 +160,7 @@ def test_each_option_gets_the_same_tuning_and_seeds(use_workers, store):
     for row in rows:
         scores = [store.find(run_id).metrics["test_accuracy"] for run_id in row["run_ids"]]
         assert row["mean"] == pytest.approx(np.mean(scores))
-        assert row["interval"][0] < row["mean"] < row["interval"][1]
+        assert 0 <= row["interval"][0] <= row["mean"] <= row["interval"][1] <= 1
         assert row["metrics"]["latency_ms"] > 0
     assert result.verdict in " ".join(repr(result).split())
 
@@ -147,6 +180,50 @@ def test_folds_are_scored_on_samples_that_their_tuning_never_saw(use_workers):
     for *_, data in workers.jobs:
         seen = np.concatenate([data.train.rows, data.validation.rows])
         assert not set(groups[seen]) & set(groups[scored[data.fingerprint]])
+
+
+def test_folds_in_time_train_on_the_past_and_each_has_its_own_seeds(use_workers):
+    workers = use_workers()
+    days = np.arange("2020-01-01", "2020-09-01", dtype="datetime64[D]")
+    rows = (f"{day},{n + np.sin(n):.3f}" for n, day in enumerate(days))
+    Path("sales.csv").write_text("\n".join(["day,sales", *rows]))
+    source = kcnn.data.Files("sales.csv", window=7, horizon=2, look_back=True)
+    recipe = make_recipe(epochs=1, data=source, model="linear")
+    options = {"vary": {RATE: [0.01, 0.1]}, "folds": 2, "tune": 0}
+    assert kcnn.study(recipe, **options).metric == "test_mae"
+    kcnn.study(recipe, seeds=2, **options)
+    assert len(workers.jobs) == 8
+    seeds = defaultdict(set)
+    for _, trained, _, data in workers.jobs:
+        assert max(data.train.y.max(), data.validation.y.max()) < data.test.y.min()
+        seeds[data.test.rows[0], trained.training.learning_rate].add(trained.seed)
+    assert [seeds[key] for key in sorted(seeds)] == [{1, 3}, {1, 3}, {2, 4}, {2, 4}]
+
+
+def test_the_same_command_tries_a_failed_training_again(use_workers, monkeypatch):
+    workers = use_workers()
+    options = {"vary": {RATE: [0.01, 0.1]}, "seeds": 2, "tune": 0}
+
+    def starve(recipe, dataset):
+        if (recipe.seed, recipe.training.learning_rate) == (2, 0.1):
+            raise MemoryError
+        return start_fit(recipe, dataset)
+
+    with monkeypatch.context() as starved:
+        starved.setattr("kcnn.experiment.start_fit", starve)
+        (option,) = kcnn.study(make_recipe(epochs=1), **options).unscored
+    assert "MemoryError" in option.reason and "in starve" in option.reason
+    assert not kcnn.study(make_recipe(epochs=1), **options).unscored
+    assert len(workers.jobs) == 5
+    assert {row["outcome"] for row in kcnn.compare().as_dict()["rows"]} == {"finished"}
+
+
+def test_a_score_that_a_fold_cannot_have_is_refused_before_training(use_workers):
+    workers, (x, y) = use_workers(), make_arrays()
+    recipe = make_recipe(data=kcnn.data.Arrays(x, y, test=(x[y == 0] + 1, y[y == 0])))
+    with pytest.raises(RecipeError, match="only one class, and so no test_auc"):
+        kcnn.study(recipe, vary={RATE: [0.01, 0.1]}, objective="auc")
+    assert not workers.jobs
 
 
 def test_architectures_keep_the_options_that_were_set_and_twins_are_told_apart(use_workers):
