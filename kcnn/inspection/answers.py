@@ -8,7 +8,7 @@ from kcnn.experiment.scores import BASELINES
 from kcnn.inspection.charts import count, spell_metric, spell_score
 from kcnn.inspection.classes import score_classes
 from kcnn.inspection.curves import Verdict
-from kcnn.runs import OBJECTIVE_TAG, REASON_TAG, Run, higher_is_better
+from kcnn.runs import OBJECTIVE_TAG, REASON_TAG, Run, higher_is_better, on_test
 from kcnn.training.metrics import accuracy_interval
 
 _FITS = {
@@ -22,7 +22,7 @@ _FITS = {
 def find_headline(run: Run, metrics: Mapping[str, float]) -> str | None:
     """The run's objective, on the test split if it has one."""
     objective = run.tags.get(OBJECTIVE_TAG, "val_loss")
-    names = objective.replace("val_", "test_", 1), objective
+    names = on_test(objective), objective
     return next((name for name in names if name in metrics), None)
 
 

@@ -10,7 +10,7 @@ from kcnn.inspection.comparisons import Finding
 from kcnn.inspection.curves import plot_overlaid_curves
 from kcnn.inspection.page import Page, Section, Table
 from kcnn.inspection.run_page import draw
-from kcnn.runs import ROLE_TAG, Run, compare_runs, comparison
+from kcnn.runs import ROLE_TAG, Run, compare_runs, comparison, on_test
 from kcnn.runs.comparison import Row
 from kcnn.runs.names import PARENT_ROLES
 from kcnn.tuning.statistics import Scores, compare_pairs, estimate
@@ -131,7 +131,7 @@ class _Ranking:
 
     def highlight(self) -> list[tuple[str, str]]:
         metrics = self._rows[0].metrics if self._rows else {}
-        names = dict.fromkeys([self._metric, self._metric.replace("val_", "test_", 1)])
+        names = dict.fromkeys([self._metric, on_test(self._metric)])
         return [
             (f"{spell_metric(name)} of the best", spell_score(name, metrics[name]))
             for name in names

@@ -1,7 +1,7 @@
 """The weights of a model's first layer, as pictures."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import keras
@@ -11,7 +11,7 @@ from kcnn.data.dataset import Kind
 from kcnn.inspection.charts import BLUE, PALE, Chart, styled
 from kcnn.inspection.gallery import Box, Gallery, as_plane, aspect_of, infer_kind
 from kcnn.inspection.outputs import name_all
-from kcnn.inspection.probe import NotApplicableError, Probe, as_array, list_kernels
+from kcnn.inspection.probe import NotApplicableError, Probe, as_array, has_window, list_kernels
 
 _MOST_FILTERS = {"series": 32, "volume": 8}
 _MOST_TEMPLATES = 20
@@ -23,10 +23,12 @@ def read_kernel(layer: keras.Layer) -> np.ndarray:
     if hasattr(layer, "pointwise_kernel"):
         spatial, mixing = as_array(layer.depthwise_kernel), as_array(layer.pointwise_kernel)
         return np.einsum("...cm,cmf->...cf", spatial, mixing.reshape(*spatial.shape[-2:], -1))
-    if not (hasattr(layer, "kernel_size") and hasattr(layer, "kernel")):
+    # A user's class may hold a stock convolution, and give its size as one number.
+    kernels = [layer.kernel] if hasattr(layer, "kernel") else list_kernels(layer)
+    if not (has_window(layer) and kernels and len(kernels[0].shape) > 2):
         raise NotApplicableError(f"{layer.name} is not a convolution that has been built.")
-    kernel = as_array(layer.kernel)
-    return kernel[(0,) * (kernel.ndim - len(layer.kernel_size) - 2)]
+    kernel, window = as_array(kernels[0]), getattr(layer, "kernel_size", None)
+    return kernel[(0,) * (kernel.ndim - len(window) - 2)] if isinstance(window, Sized) else kernel
 
 
 def _find_first(probe: Probe) -> tuple[keras.Layer, np.ndarray]:
@@ -36,11 +38,9 @@ def _find_first(probe: Probe) -> tuple[keras.Layer, np.ndarray]:
         kernels = list_kernels(layer)
         if not kernels:
             continue
-        if hasattr(layer, "kernel_size"):
-            return layer, read_kernel(layer)
         kernel = as_array(kernels[0])
-        if kernel.ndim == len(shape) + 1 > 2:  # a block that starts with a convolution
-            return layer, kernel
+        if hasattr(layer, "kernel_size") or kernel.ndim == len(shape) + 1 > 2:
+            return layer, read_kernel(layer)
         if (
             isinstance(layer, keras.layers.Dense)
             and len(shape) > 1
@@ -61,7 +61,8 @@ def plot_filters(
     """
     probe = Probe(model, x[:1])
     layer, kernel = _find_first(probe)
-    filters, kind = np.moveaxis(kernel, -1, 0), infer_kind(probe.samples, kind)
+    filters = np.moveaxis(kernel, -1, 0)
+    kind = infer_kind(filters, kind)  # a 1-D network reads a spectrogram's bands as channels
     dense = isinstance(layer, keras.layers.Dense)
     learning = {call.layer for call in probe.calls if list_kernels(call.layer)}
     templates = dense and learning == {layer}

@@ -14,7 +14,7 @@ from kcnn.inspection.probe import (
     Probe,
     as_array,
     list_kernels,
-    list_layers,
+    list_leaves,
     thin,
 )
 from kcnn.training.gradients import NORM_PREFIX, diagnose_gradients
@@ -62,7 +62,7 @@ def plot_gradient_norms(
         lines = {"now": epochs[0]}
     else:
         curves = read_curves(history)
-        names = [layer.name for layer in list_layers(model) if _learns_kernel(layer)]
+        names = [layer.name for layer in list_leaves(model) if _learns_kernel(layer)]
         recorded = {
             name: curves[NORM_PREFIX + name] for name in names if NORM_PREFIX + name in curves
         }

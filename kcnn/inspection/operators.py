@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import keras
@@ -15,10 +15,12 @@ from kcnn.inspection.charts import BLUE, Chart, show_whole, styled
 from kcnn.inspection.filters import read_kernel
 from kcnn.inspection.gallery import Gallery
 from kcnn.inspection.probe import NotApplicableError, as_array, replacing
+from kcnn.internals import list_layers
 
 _MOST_CELLS = 4096
 _BATCH_VALUES = 2**22
 _MOST_FILTERS = 32
+_LINEARITY = 0.03  # room for half precision
 
 
 def _spans(layer: keras.Layer) -> np.ndarray:
@@ -53,21 +55,31 @@ def compute_matrix(
             f"{_MOST_CELLS:,} cells in all; got {sizes}."
         )
     try:
-        *_, outputs = layer.compute_output_shape((1, *sizes, channels))
+        *_, outputs = layer.compute_output_spec(keras.KerasTensor((1, *sizes, channels))).shape
     except ValueError as error:
         raise KcnnError(f"{layer.name} cannot take an input of {sizes}: {error}") from None
     if not (0 <= channel < channels and 0 <= output < outputs):
         raise KcnnError(f"{layer.name} has {channels} input and {outputs} output channels.")
+
+    def respond(x: np.ndarray) -> np.ndarray:
+        return as_array(layer(x.reshape(-1, *sizes, channels)))[..., output].reshape(len(x), -1)
+
     size, columns = max(1, _BATCH_VALUES // (cells * max(channels, outputs))), []
-    linear = replacing(layer, "activation", keras.activations.linear)
-    unbiased = replacing(layer, "use_bias", False) if layer.use_bias else nullcontext()
-    with linear, unbiased, layers.plain_ops():
+    with ExitStack() as stack, layers.plain_ops():
+        for part in list_layers(layer):
+            stack.enter_context(replacing(part, "activation", keras.activations.linear))
+            stack.enter_context(replacing(part, "use_bias", False))
         for start in range(0, cells, size):
             impulses = np.zeros((min(size, cells - start), cells, channels), "float32")
             impulses[..., channel] = np.eye(len(impulses), cells, start)
-            answers = as_array(layer(impulses.reshape(-1, *sizes, channels)))[..., output]
-            columns.append(sparse.csr_array(answers.reshape(len(impulses), -1).T))
-    return sparse.hstack(columns, format="csr")
+            columns.append(sparse.csr_array(respond(impulses).T))
+        matrix = sparse.hstack(columns, format="csr")
+        noise = np.zeros((1, cells, channels), "float32")
+        noise[0, :, channel] = np.random.default_rng(0).normal(size=cells)
+        expected = matrix @ noise[0, :, channel]
+        if np.abs(respond(noise)[0] - expected).max() > _LINEARITY * np.abs(expected).max():
+            raise NotApplicableError(f"{layer.name} is not linear, so it is no matrix.")
+    return matrix
 
 
 def compute_frequency_response(layer: keras.Layer, points: int = 64) -> np.ndarray:

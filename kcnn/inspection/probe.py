@@ -44,11 +44,11 @@ class Stage:
         return tuple(self.output.shape[1:-1])
 
 
-def list_layers(model: keras.Model) -> Iterator[keras.Layer]:
-    """With the layers of nested models in their place."""
+def list_leaves(model: keras.Model) -> Iterator[keras.Layer]:
+    """Its layers, with those of nested models in their place. Any other layer counts as one."""
     for layer in model.layers:
         if isinstance(layer, keras.Model):
-            yield from list_layers(layer)
+            yield from list_leaves(layer)
         elif not isinstance(layer, keras.layers.InputLayer):
             yield layer
 
@@ -66,7 +66,7 @@ def has_window(layer: keras.Layer) -> bool:
 def read_samples(model: keras.Model, x: Any) -> np.ndarray:
     """`x` as a batch that the model takes. A missing axis of one channel is added."""
     x = np.asarray(x)
-    if any(getattr(layer, "data_format", "") == "channels_first" for layer in list_layers(model)):
+    if any(getattr(layer, "data_format", "") == "channels_first" for layer in list_leaves(model)):
         raise NotApplicableError("Inspection needs a channels-last model.")
     expected = getattr(model, "input_shape", None) or (None,) * x.ndim
     if not isinstance(expected, tuple):
@@ -104,7 +104,7 @@ class Probe:
         self.calls: list[Call] = []
         self.tape = tf.GradientTape(persistent=True)
         with ExitStack() as stack, plain_ops(), self.tape:
-            for layer in dict.fromkeys(list_layers(model)):
+            for layer in dict.fromkeys(list_leaves(model)):
                 stack.enter_context(replacing(layer, "call", self._watch(layer)))
             self.tape.watch(self.input)
             self.output = model(self.input, training=False)
@@ -165,7 +165,7 @@ class Probe:
 
     def require_stages(self) -> list[Stage]:
         if not self.stages:
-            raise NotApplicableError("The model has no convolution or pooling layer.")
+            raise NotApplicableError("The model has no convolution or pooling over all axes.")
         return self.stages
 
     def find_stage(self, name: str) -> Stage:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from kcnn import runs
 from kcnn.console import Result, note, open_progress
-from kcnn.errors import KcnnError, StoreError, suggest
+from kcnn.errors import KcnnError, StoreError
 from kcnn.inspection.charts import Chart
 from kcnn.inspection.experiment_page import describe_experiment
 from kcnn.inspection.page import Page
@@ -112,16 +112,9 @@ def report(
 
 def _find(store: Store, target: Any) -> Run | str:
     """A run, or an experiment's name. An experiment of one run, search or study stands for it."""
-    experiments = store.experiments()
-    if isinstance(target, str) and target in experiments:
-        roots = [run for run in store.runs(target) if not run.parent]
-        return roots[0] if len(roots) == 1 else target
-    reference = str(getattr(target, "run_id", None) or getattr(target, "id", target))
-    try:
-        return store.find(reference)
-    except StoreError as error:
-        hint = f" For an experiment: {suggest(reference, experiments)}" if experiments else ""
-        raise StoreError(f"{error}{hint}") from None
+    found = store.find_run_or_experiment(target)
+    roots = [run for run in store.runs(found) if not run.parent] if isinstance(found, str) else []
+    return store.find(roots[0]) if len(roots) == 1 else found
 
 
 def _check_output(path: Path) -> Path:

@@ -22,7 +22,7 @@ from kcnn.inspection.filters import plot_filters
 from kcnn.inspection.gradients import plot_gradient_norms
 from kcnn.inspection.mistakes import plot_mistakes
 from kcnn.inspection.page import Page, Section, Table
-from kcnn.inspection.probe import NotApplicableError, list_layers
+from kcnn.inspection.probe import NotApplicableError, list_leaves
 from kcnn.runs import DATA_NAME_TAG, Run
 from kcnn.runs.names import spell_value
 from kcnn.training.metrics import score
@@ -84,7 +84,7 @@ def describe_run(run: Run, data: Any = None, convolution: str | None = None) -> 
 
 
 def _show_convolution(model: keras.Model, name: str) -> Section:
-    found = {layer.name: layer for layer in list_layers(model) if hasattr(layer, "kernel_size")}
+    found = {layer.name: layer for layer in list_leaves(model) if hasattr(layer, "kernel_size")}
     if name not in found:
         raise KcnnError(
             f"The model has no convolution {name!r}. {suggest(name, found) if found else ''}"

@@ -46,7 +46,7 @@ def _frame_scores(axes: Axes, which: Literal["x", "y"], found: Trials, scores: l
     charts.label_scores(getattr(axes, f"{which}axis"), found.objective)
     getattr(axes, f"set_{which}label")(spell_metric(found.objective))
     axes.locator_params(axis=which, nbins=5)
-    if len(kept) == len(merits) or len(merits) < 8:
+    if len(kept) == len(merits) or len(merits) < 8 or kept[0] == best:
         return ""
     margin = 0.07 * (best - kept[0])
     getattr(axes, f"set_{which}lim")(

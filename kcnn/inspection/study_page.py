@@ -12,21 +12,20 @@ from kcnn.inspection.experiment_page import describe_experiment
 from kcnn.inspection.page import Page, Section, Table
 from kcnn.inspection.run_page import draw
 from kcnn.runs import Run, Store
-
-_STUDY_FILE = "study.json"
+from kcnn.tuning.study_result import STUDY_FILE
 
 
 def describe_study(run: Run) -> Page:
     children = {child.id: child for child in Store.open().children(run.id)}
     about = [run.tags.get(runs.DATA_NAME_TAG, run.experiment), run.id[:8]]
-    if run.outcome != "finished" or not run.has_file(_STUDY_FILE):
+    if run.outcome != "finished" or not run.has_file(STUDY_FILE):
         page = describe_experiment(run.name, list(children.values()))
         page.kind, page.about = "study", about
         page.answer = (
             f"This study is {run.outcome}, so it has no verdict yet. Run it again to go on."
         )
         return page
-    study = run.json(_STUDY_FILE)
+    study = run.json(STUDY_FILE)
     metric, options, differences = comparisons.read_study(study)
     rows = [row for row in study["rows"] if "mean" in row]
     charts = draw(

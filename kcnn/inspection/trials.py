@@ -1,7 +1,8 @@
 """A search's trials as plain records, and how much each option mattered to them."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ from kcnn.errors import StoreError
 from kcnn.inspection.probe import NotApplicableError
 from kcnn.runs import Run, Store
 from kcnn.runs.filters import is_number
+from kcnn.runs.names import direction_of
 from kcnn.tuning.journal import SPENT_TAG
 from kcnn.tuning.search_result import SUMMARY_FILE
 
@@ -36,10 +38,11 @@ class Trials:
     searched: list[str]
     trials: list[Trial]
     winner: str | None = None  # a trial's id
+    tags: Mapping[str, str] = field(default_factory=dict)  # of the search's run
 
     @property
     def sign(self) -> int:
-        return 1 if runs.higher_is_better(self.objective) else -1
+        return direction_of(self.objective, self.tags)
 
     @cached_property
     def finished(self) -> list[Trial]:
@@ -69,7 +72,7 @@ def read_trials(search: Any) -> Trials:
     if isinstance(search, Trials):
         return search
     store = Store.open()
-    parent = store.find(str(getattr(search, "run_id", None) or getattr(search, "id", search)))
+    parent = store.find(search)
     if parent.tags.get(runs.ROLE_TAG) != "search":
         raise StoreError(f"Run {parent.name} is not a search.")
     objective = parent.tags[runs.OBJECTIVE_TAG]
@@ -83,6 +86,7 @@ def read_trials(search: Any) -> Trials:
         searched,
         [_read_trial(run, parent, objective, searched, space) for run in children],
         parent.json(SUMMARY_FILE)["best_trial"] if parent.has_file(SUMMARY_FILE) else None,
+        parent.tags,
     )
 
 

@@ -266,3 +266,50 @@ def test_bad_input_is_refused_clearly():
     }.items():
         with pytest.raises(KcnnError, match=message):
             call()
+
+
+class OwnConvolution(keras.Layer):
+    kernel_size = 3
+
+    def build(self, shape):
+        self.kernel = self.add_weight((3, 3, shape[-1], 2), name="kernel")
+
+    def call(self, x):
+        return keras.ops.conv(x, self.kernel)
+
+
+class WrappedConvolution(keras.Layer):
+    def __init__(self, after=keras.activations.linear):
+        super().__init__()
+        self.kernel_size, self.after = 3, after
+        self.inner = stock.Conv2D(2, 3, activation="tanh", bias_initializer="ones")
+
+    def build(self, shape):
+        self.inner.build(shape)
+
+    def call(self, x):
+        return self.after(self.inner(x))
+
+
+@pytest.mark.parametrize("kind", [OwnConvolution, WrappedConvolution])
+def test_a_users_own_convolution_shows_its_filters_and_its_matrix(kind):
+    layer, x = kind(), noise(1, 5, 6, 1)
+    model = keras.Sequential([keras.Input(x.shape[1:]), layer, stock.Flatten()])
+    assert "2 filters" in inspection.plot_filters(model, x).caption
+    expected = signal.correlate2d(x[0, ..., 0], layer.weights[0].numpy()[..., 0, 0], "valid")
+    found = inspection.compute_matrix(layer, (5, 6)) @ x.ravel()
+    np.testing.assert_allclose(found, expected.ravel(), atol=1e-5)
+
+
+def test_a_layer_that_is_not_linear_has_no_matrix():
+    layer = WrappedConvolution(after=keras.ops.abs)
+    layer(noise(1, 5, 6, 1))
+    with pytest.raises(inspection.NotApplicableError, match="not linear"):
+        inspection.compute_matrix(layer, (5, 6))
+
+
+@pytest.mark.parametrize("kind", ["sound", "image"])
+def test_a_series_network_on_a_spectrogram_shows_its_bands_as_channels(kind):
+    model = keras.Sequential([keras.Input((9, 4, 1)), stock.Reshape((9, 4)), *make_layers(1)])
+    chart = inspection.plot_filters(model, noise(1, 9, 4, 1), kind=kind)
+    assert "Each row is a channel" in chart.caption

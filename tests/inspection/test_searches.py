@@ -93,3 +93,14 @@ def test_a_study_of_many_options_stays_readable():
         chart = plot(study)
         assert len({text for text in read_texts(chart) if "…" in text}) == 20
         assert "the first 20 of" in chart.caption
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_trials_that_tie_are_drawn_whole():
+    trials = [
+        Trial(str(n), {RATE: n}, "finished", "", n, [1], {"val_accuracy": 1 if n > 1 else 0.5})
+        for n in range(10)
+    ]
+    found = Trials("val_accuracy", [RATE], trials)
+    low, high = inspection.plot_progress(found).axes[0].get_ylim()
+    assert low < 0.5 and high > 1
