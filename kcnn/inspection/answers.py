@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from kcnn.data import Split
 from kcnn.experiment.scores import BASELINES
 from kcnn.inspection.charts import count, spell_metric, spell_score
 from kcnn.inspection.classes import score_classes
@@ -31,9 +32,9 @@ def answer_for_run(
     metrics: Mapping[str, float],
     task: str,
     verdict: Verdict,
-    answers: tuple[np.ndarray, np.ndarray] | None,
+    answers: tuple[Split, np.ndarray] | None,
 ) -> str:
-    """`answers` are the targets and predictions behind the headline score, if they are at hand."""
+    """`answers` are the samples and predictions behind the headline score, if they are at hand."""
     if run.outcome != "finished":
         state = "is still running" if run.outcome == "running" else f"ended as {run.outcome}"
         return f"This run {state}. {run.tags.get(REASON_TAG, '')[:400]}".strip()
@@ -44,9 +45,11 @@ def answer_for_run(
     sentence += f" on {count(len(answers[0]), 'sample')}" if answers else ""
     margins = value, value
     if answers and "accuracy" in name:
-        margins = accuracy_interval(value, len(answers[0]))
+        split, predicted = answers
+        margins = accuracy_interval(value, split.independent)
         if "balanced" in name:
-            margins = score_classes(*answers).bound_balanced_accuracy()
+            share = split.independent / len(split)
+            margins = score_classes(split.y, predicted).bound_balanced_accuracy(share)
         sentence += f" (95% interval {margins[0]:.1%} to {margins[1]:.1%})"
     rivals = {
         BASELINES.get(task, "baseline"): f"baseline_{name}",

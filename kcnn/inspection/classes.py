@@ -37,10 +37,13 @@ class ClassScores:
     precision: np.ndarray
     f1: np.ndarray
 
-    def bound_balanced_accuracy(self) -> tuple[float, float]:
-        """A 95% interval for the mean recall, from each class's own by Zou and Donner's rule."""
+    def bound_balanced_accuracy(self, independent: float = 1) -> tuple[float, float]:
+        """A 95% interval for the mean recall, from each class's own by Zou and Donner's rule.
+
+        `independent` is the share of the samples that count, where windows overlap.
+        """
         recall, samples = self.recall[self.samples > 0], self.samples[self.samples > 0]
-        reach = _bound(recall, samples) - recall
+        reach = _bound(recall, np.ceil(samples * independent).astype(int)) - recall
         below, above = np.linalg.norm(reach, axis=1) / len(recall)
         return float(recall.mean() - below), float(recall.mean() + above)
 

@@ -9,6 +9,7 @@ import numpy as np
 from kcnn.inspection import charts
 from kcnn.inspection.charts import BLUE, GREY, INK, RED, Chart, spell_metric, styled
 from kcnn.inspection.probe import NotApplicableError
+from kcnn.tuning.study_result import label_option
 
 MOST_ROWS = 20
 
@@ -22,10 +23,6 @@ class Finding:
     interval: Sequence[float] | None = None
     scores: Sequence[float] = ()  # of single runs
     is_real: bool = False  # of a difference
-
-
-def label_option(params: Mapping[str, Any]) -> str:
-    return "/".join(charts.shorten(value, 60) for value in params.values())
 
 
 def read_study(study: Any) -> tuple[str, list[Finding], list[Finding]]:

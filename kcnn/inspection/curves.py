@@ -69,7 +69,7 @@ def judge_fit(
     rise, fall = _measure_trend(curves[watched]) if watched else (0.0, 0.0)
     followed = spell_metric(watched or "")
     train = held = 0.0
-    gap, close = "", True
+    gap, close, wide = "", True, False
     if metric:
         train, held = scores[metric], scores[f"val_{metric}"]
         gap = (
@@ -85,6 +85,7 @@ def judge_fit(
             train *= trivial / easier  # under a trend, later values are larger and so are errors
         if held > _RATIO * train + chance * held * (metric != "accuracy") and held - train > least:
             return Verdict("over", f"Over-fitting: {gap}. {_AGAINST_OVER}")
+        wide = held > _RATIO * train and held - train > _GAP * (metric == "accuracy")
         close = held < 1.25 * train and (metric != "accuracy" or train > 0.02)
         if train > (0.5 if close else 0.8) * trivial:
             reason = f"{gap}, so over half of the trivial baseline's error remains"
@@ -96,6 +97,8 @@ def judge_fit(
     if close and fall > _STILL_FALLING:
         reason = f"{gap}, and " * bool(gap) + f"{followed} was still falling at the end"
         return Verdict("under", f"Under-fitting: {reason}. {_AGAINST_UNDER}")
+    if wide:
+        return Verdict("unknown", f"There are too few validation samples to judge the fit: {gap}.")
     return Verdict("good", f"No marked over- or under-fitting{': ' * bool(gap)}{gap}.")
 
 

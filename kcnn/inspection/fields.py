@@ -1,6 +1,7 @@
 """How much of the input each layer could see, and how much it does."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import keras
@@ -9,7 +10,7 @@ import numpy as np
 from kcnn.data.dataset import Kind
 from kcnn.inspection.charts import BLUE, GREY, PALE, Chart, name_rows, shorten, show_whole, styled
 from kcnn.inspection.gallery import as_plane, aspect_of, infer_kind
-from kcnn.inspection.probe import Probe, Stage, thin
+from kcnn.inspection.probe import Probe, Stage, tells_window, thin
 from kcnn.internals import list_layers
 from kcnn.models.anatomy import dissect
 from kcnn.models.graphs import copy_layers, graph_of
@@ -24,7 +25,7 @@ class ReceptiveField:
     """Of the cell in the middle of a layer; in a causal network, of its newest."""
 
     layer: str
-    theoretical: tuple[int, ...] | None  # cells along each axis; unknown for a subclassed model
+    theoretical: tuple[int, ...] | None  # cells along each axis, if the layers tell
     measured: tuple[int, ...]  # the fewest neighbouring cells that hold 95% of the influence
     influence: np.ndarray  # the mean absolute gradient at each cell of the input
 
@@ -36,6 +37,9 @@ def measure_receptive_fields(
     probe = Probe(model, x)
     stages = probe.require_stages()
     theory = _derive_fields(model, probe.samples.shape[1:]) if graph_of(model) else {}
+    # A block that holds convolutions does not say how far it sees, so no later layer can.
+    known = takewhile(lambda stage: tells_window(stage.layer), stages)
+    theory = {stage.name: theory[stage.name] for stage in known if stage.name in theory}
     causal = any(getattr(stage.layer, "padding", None) == "causal" for stage in stages)
     fields = []
     for stage in thin(stages, most):

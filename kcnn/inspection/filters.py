@@ -31,12 +31,17 @@ def read_kernel(layer: keras.Layer) -> np.ndarray:
     return kernel[(0,) * (kernel.ndim - len(window) - 2)] if isinstance(window, Sized) else kernel
 
 
+def _only_adapts(layer: keras.Layer) -> bool:
+    """A frozen 1×1 convolution, such as the one that gives a backbone its colours."""
+    return not layer.trainable and bool(np.all(np.equal(getattr(layer, "kernel_size", 0), 1)))
+
+
 def _find_first(probe: Probe) -> tuple[keras.Layer, np.ndarray]:
     shape = probe.samples.shape[1:]
     for call in probe.calls:
         layer = call.layer
         kernels = list_kernels(layer)
-        if not kernels:
+        if not kernels or _only_adapts(layer):
             continue
         kernel = as_array(kernels[0])
         if hasattr(layer, "kernel_size") or kernel.ndim == len(shape) + 1 > 2:

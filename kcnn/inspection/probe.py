@@ -1,5 +1,6 @@
 """Watches a Keras model run. This needs no graph, so nested and subclassed models work too."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -60,7 +61,11 @@ def list_kernels(layer: keras.Layer) -> list[keras.Variable]:
 def has_window(layer: keras.Layer) -> bool:
     """Also true of a block of the user's own that holds convolutions."""
     inside = any(kernel.ndim > 2 for kernel in list_kernels(layer))
-    return inside or hasattr(layer, "pool_size") or hasattr(layer, "kernel_size")
+    return inside or tells_window(layer)
+
+
+def tells_window(layer: keras.Layer) -> bool:
+    return hasattr(layer, "pool_size") or hasattr(layer, "kernel_size")
 
 
 def read_samples(model: keras.Model, x: Any) -> np.ndarray:
@@ -95,6 +100,21 @@ def replacing(layer: keras.Layer, name: str, value: object) -> Iterator[None]:
         own.update(before)
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Keras traces each grouped convolution apart, and TensorFlow warns of it."""
+    logger = tf.get_logger()
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "retracing" not in record.getMessage()
+
+    logger.addFilter(keep)
+    try:
+        yield
+    finally:
+        logger.removeFilter(keep)
+
+
 class Probe:
     """One pass at inference, on a tape. `scores` is the output before its softmax or sigmoid."""
 
@@ -103,7 +123,7 @@ class Probe:
         self.input = tf.constant(self.samples.astype("float32"))
         self.calls: list[Call] = []
         self.tape = tf.GradientTape(persistent=True)
-        with ExitStack() as stack, plain_ops(), self.tape:
+        with ExitStack() as stack, plain_ops(), _quietly(), self.tape:
             for layer in dict.fromkeys(list_leaves(model)):
                 stack.enter_context(replacing(layer, "call", self._watch(layer)))
             self.tape.watch(self.input)

@@ -71,7 +71,7 @@ def describe_run(run: Run, data: Any = None, convolution: str | None = None) -> 
     options = [[path, spell_value(value)] for path, value in sorted(run.params.items())]
     recipe = Table("All options", ["option", "value"], options, folded=True)
     sections.append(Section("Recipe", tables=[recipe] if options else []))
-    answers = (subject.split.y, subject.predicted) if subject.split else None
+    answers = (subject.split, subject.predicted) if subject.split else None
     return Page(
         "run",
         run.name,
@@ -143,7 +143,7 @@ class _Subject:
             found |= {f"baseline_{name}": value for name, value in trivial.items()}
             held = ("val_", "baseline_val_")
             self._final = found | {k: v for k, v in self.metrics.items() if k.startswith(held)}
-            self._validation_size = len(dataset.validation)
+            self._validation_size = dataset.validation.independent
 
     def _choose(self, split: Split, most: int) -> np.ndarray:
         flops, size = self.metrics.get("flops", 0), math.prod(split.samples.shape[1:])
@@ -172,6 +172,11 @@ class _Subject:
                 classes.plot_calibration(split.y, self.predicted),
             ]
             section.tables.append(self._tabulate_classes(split))
+            if split.independent < len(split):
+                self.notes.append(
+                    f"The windows overlap, so the interval above rests on {split.independent:,} "
+                    "of them. The figures' bands count every window, and are too narrow."
+                )
         else:
             section.charts += self._show_forecasts(split) if self.task == "forecast" else []
             section.charts.append(values.plot_predictions(*answers))

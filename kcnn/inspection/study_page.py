@@ -12,7 +12,7 @@ from kcnn.inspection.experiment_page import describe_experiment
 from kcnn.inspection.page import Page, Section, Table
 from kcnn.inspection.run_page import draw
 from kcnn.runs import Run, Store
-from kcnn.tuning.study_result import STUDY_FILE
+from kcnn.tuning.study_result import STUDY_FILE, label_option
 
 
 def describe_study(run: Run) -> Page:
@@ -57,7 +57,7 @@ def describe_study(run: Run) -> Page:
             ("each option", design),
         ],
         [
-            f"{comparisons.label_option(row['params'])} has no score. {row['reason']}"
+            f"{label_option(row['params'])} has no score. {row['reason']}"
             for row in study["rows"]
             if "mean" not in row
         ],
@@ -79,7 +79,7 @@ def _tabulate_options(study: dict[str, Any], rows: list[dict[str, Any]], level: 
     header = [varied, study["metric"], f"{level} interval", "parameters", "train s", "latency ms"]
     cells = [
         [
-            comparisons.label_option(row["params"]),
+            label_option(row["params"]),
             row["mean"],
             _spell_interval(row["interval"]),
             round(row["metrics"]["parameters"]),
@@ -96,7 +96,7 @@ def _tabulate_options(study: dict[str, Any], rows: list[dict[str, Any]], level: 
 def _tabulate_differences(study: dict[str, Any], level: str) -> Table:
     cells = [
         [
-            *map(comparisons.label_option, (each["first"], each["second"])),
+            *map(label_option, (each["first"], each["second"])),
             f"{each['difference']:+.3g}",
             _spell_interval(each["interval"], "+"),
             f"{each['p_value']:.2g}",

@@ -5,6 +5,7 @@ import os
 import shlex
 import sqlite3
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -34,6 +35,7 @@ _reached: set[str] = set()
 def import_mlflow() -> Any:
     """MLflow takes seconds to import, so only what writes, or reads from a server, pays."""
     os.environ.update(QUIET_ENVIRONMENT)
+    warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, for bars that are off
     import mlflow
 
     # These log what they then raise, or narrate the making of a store.

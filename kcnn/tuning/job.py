@@ -155,7 +155,8 @@ def cut_blocks(split: Split) -> list[Split]:
     else:
         strata = split.y if split.y.ndim == 1 else np.zeros(len(split), int)
         sizes = np.bincount(strata)
-        count = min(_MOST_BLOCKS, max(5, sizes[sizes > 0].min()))
+        # Parts shorter than a window would share their steps, and so agree too well.
+        count = min(_MOST_BLOCKS, max(5, sizes[sizes > 0].min()), max(2, split.independent))
         block = np.empty(len(split), int)
         for stratum in np.flatnonzero(sizes):
             block[strata == stratum] = np.arange(sizes[stratum]) * count // sizes[stratum]

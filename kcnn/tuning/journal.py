@@ -1,5 +1,6 @@
 """A search's memory. MLflow holds all of it, so that the same command can always go on."""
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,6 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -33,7 +35,7 @@ REVISION = 1
 
 
 def identify(recipe: Recipe, dataset: Dataset, settings: Mapping[str, Any]) -> str:
-    """Changes with the recipe, space, data, settings or user's code."""
+    """Changes with the recipe, space, data, settings, a model's files or the user's code."""
     return digest(
         describe_recipe(recipe),
         list(recipe.model_dump(mode="json", include={"space"})["space"].items()),
@@ -43,7 +45,17 @@ def identify(recipe: Recipe, dataset: Dataset, settings: Mapping[str, Any]) -> s
         describe_code((recipe.model, recipe.training, recipe.space)),
         [describe_value(find_arguments(callback)) for callback in recipe.training.callbacks],
         REVISION,
+        *(_hash_files(value) for _, value in recipe.model if isinstance(value, Path)),
     )
+
+
+def _hash_files(path: Path) -> list[str]:
+    """Such as a backbone's weights, which may be trained again under the same name."""
+    hashes = []
+    for file in filter(Path.is_file, [path, *sorted(path.glob("*"))]):
+        with file.open("rb") as content:
+            hashes.append(hashlib.file_digest(content, "sha256").hexdigest())
+    return hashes
 
 
 class Journal:

@@ -171,7 +171,7 @@ class Stages:
             "searched": list(space.dimensions),
             "objective": winner.objective,
             "task": winner.dataset.task,
-            "test_size": len(winner.dataset.test or ()),
+            "test_size": winner.dataset.test.independent if winner.dataset.test else 0,
             "best_trial": ids[winner.key],
             "confirmations": {
                 ids[leader.key]: [ids[trial.key] for trial in trials]

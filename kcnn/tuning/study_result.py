@@ -1,5 +1,6 @@
 """What a study found, and what may be concluded from it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +27,13 @@ class Option:
 
     @property
     def label(self) -> str:
-        return "/".join("none" if v is None else show_cell(v) for v in self.params.values())
+        return label_option(self.params)
+
+
+def label_option(params: Mapping[str, Any]) -> str:
+    """A notebook's classes go by their bare names."""
+    texts = ("none" if value is None else show_cell(value) for value in params.values())
+    return "/".join(text.removeprefix("__main__:") for text in texts)
 
 
 class StudyResult(Result):

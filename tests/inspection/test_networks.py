@@ -313,3 +313,13 @@ def test_a_series_network_on_a_spectrogram_shows_its_bands_as_channels(kind):
     model = keras.Sequential([keras.Input((9, 4, 1)), stock.Reshape((9, 4)), *make_layers(1)])
     chart = inspection.plot_filters(model, noise(1, 9, 4, 1), kind=kind)
     assert "Each row is a channel" in chart.caption
+
+
+def test_a_backbone_of_blocks_shows_its_own_filters_and_no_guessed_field():
+    block = WrappedConvolution()
+    del block.kernel_size
+    parts = [stock.Conv2D(3, 1, trainable=False), stock.Conv2D(4, 3), block, stock.Conv2D(1, 3)]
+    model, x = keras.Sequential([keras.Input((9, 9, 1)), *parts]), noise(2, 9, 9, 1)
+    assert "The 4 filters" in inspection.plot_filters(model, x).caption
+    fields = inspection.measure_receptive_fields(model, x)
+    assert [field.theoretical for field in fields] == [(1, 1), (3, 3), None, None]

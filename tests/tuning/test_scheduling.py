@@ -61,7 +61,7 @@ def test_the_table_shows_what_settled_a_tie_and_the_final_scores_interval(use_wo
     use_workers(lambda recipe, epoch: 1.0)
     shown = repr(kcnn.search(make_recipe(RATES, epochs=1), trials=2, confirm=0))
     assert "val_loss" in shown.splitlines()[0] and "fresh seeds" not in shown
-    assert "95% interval over 24 samples" in shown and "majority class" in shown
+    assert "95% interval over 24 separate samples" in shown and "majority class" in shown
 
 
 def test_a_small_space_still_has_promotions(use_workers):
@@ -232,6 +232,10 @@ def test_any_change_starts_another_search(use_workers):
 
         return {"training.callbacks": [Steps([0, last])]}
 
+    def write_weights(number):
+        Path("base.weights.h5").write_bytes(bytes([number]))
+        return {"model": kcnn.models.Pretrained("VGG16", weights="base.weights.h5")}
+
     layer = "class Mine(keras.Layer):\n  def call(self, x, "
     typed = [
         f"{layer}): return x * NUMBER",
@@ -240,7 +244,7 @@ def test_any_change_starts_another_search(use_workers):
         f"SIZES = {{'a': [NUMBER]}}\n{layer}): return sum(x * SIZES[k][0] for k in 'a')",
     ]
     dataset = recipe.data.load()
-    for change in make_layer, stop_after, schedule, *map(type_in, typed):
+    for change in make_layer, stop_after, schedule, write_weights, *map(type_in, typed):
         names = [identify(recipe.override(change(n)), dataset, {}) for n in (1, 1, 2)]
         assert names[0] == names[1] != names[2]
 

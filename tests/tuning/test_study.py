@@ -95,6 +95,8 @@ def test_blocks_share_out_classes_and_keep_groups_whole():
     groups = np.arange(180) % 4
     blocks = cut_blocks(Split(np.empty((180, 1, 1)), np.arange(180), y, groups))
     assert [set(groups[block.rows]) for block in blocks] == [{0}, {1}, {2}, {3}]
+    windows = Split(np.empty((180, 1, 1)), np.arange(180), np.empty((180, 1, 1)), span=60)
+    assert [block.rows[0] for block in cut_blocks(windows)] == [0, 60, 120]
 
 
 def judge(**errors_and_parameters):
