@@ -68,7 +68,8 @@ def make_split(
 ) -> Split:
     unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1  # then y stays a view
     y = y[rows[0] : rows[-1] + 1] if unbroken else y[rows]
-    return Split(pool.samples, rows, y, None if groups is None else groups[rows])
+    span = 1 if pool.overlap is None else pool.reading.shape[0]
+    return Split(pool.samples, rows, y, None if groups is None else groups[rows], span)
 
 
 def settle_problems(pool: Pool, skip: bool) -> None:

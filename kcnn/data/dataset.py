@@ -1,6 +1,7 @@
 """Data as training sees it: splits of channels-last arrays, a task and class names."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -17,9 +18,19 @@ class Split:
     rows: np.ndarray  # (n,) indices into `samples`
     y: np.ndarray  # (n,) class indices, or (n, *target_shape) float32 values in raw units
     groups: np.ndarray | None = None  # (n,) a number for each row's speaker or patient
+    span: int = 1  # for windows of one table: those whose rows are nearer than this overlap
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @cached_property
+    def independent(self) -> int:
+        """How many of the samples do not overlap: the count that an interval may rest on."""
+        count, free = 0, 0
+        for row in np.sort(self.rows).tolist():
+            if row >= free:
+                count, free = count + 1, row + self.span
+        return count
 
     def take(self, positions: np.ndarray | slice) -> np.ndarray:
         """The inputs at these positions of the split, in memory."""

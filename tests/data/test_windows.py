@@ -164,3 +164,9 @@ def test_one_short_event_is_trained_on_and_not_cut_up(tmp_path):
     frame = make_frame(400).assign(label=np.repeat(["calm", "fit", "calm"], [50, 8, 342]))
     dataset = load(tmp_path, frame, window=10)
     assert dataset.train.y.sum() == 8 and dataset.train.x.max() < dataset.validation.x.min()
+
+
+@pytest.mark.parametrize(("stride", "apart"), [(1, 10), (4, 12), (15, 15)])
+def test_windows_that_overlap_count_as_fewer_samples(tmp_path, stride, apart):
+    test = load(tmp_path, make_frame(900), window=10, stride=stride).test
+    assert test.independent == len(range(test.rows[0], test.rows[-1] + 1, apart))
