@@ -11,13 +11,16 @@ from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
     Progress,
+    Task,
     TaskID,
     TextColumn,
     TimeElapsedColumn,
 )
 from rich.table import Column, Table
 
-_FIRST_LINE_SECONDS, _MOST_SILENT_SECONDS = 20.0, 300.0
+_LEAST_SILENT_SECONDS, _MOST_SILENT_SECONDS = 20.0, 300.0
+_DRAWINGS_A_SECOND = 4
+_BLANK = {"text/plain": ""}
 
 
 def open_console(*, stderr: bool = False) -> Console:
@@ -32,39 +35,71 @@ def note(message: str) -> None:
     open_console(stderr=True).print(message, soft_wrap=True)
 
 
-class _Progress(Progress):
-    """Where no bar can be drawn, as in a log file, long work gets a line now and then."""
+class _StepwiseProgress(Progress):
+    """Shown as the work advances, where rich's live bar cannot be."""
 
-    _due = _FIRST_LINE_SECONDS
+    due = 0.0  # in seconds from the task's start
+
+    def show(self, task: Task, seconds: float) -> float:
+        """Returns the seconds until it should be called again."""
+        raise NotImplementedError
+
+    def refresh(self) -> None:
+        if (seconds := (task := self.tasks[-1]).elapsed or 0) >= self.due:
+            self.due = seconds + self.show(task, seconds)
 
     def advance(self, task_id: TaskID, advance: float = 1) -> None:
-        super().advance(task_id, advance)
-        self._tell()
+        self.update(task_id, advance=advance)
 
     def update(self, task_id: TaskID, **changes: Any) -> None:
         super().update(task_id, **changes)
-        self._tell()
+        self.refresh()
 
-    def _tell(self) -> None:
-        if self.disable and (seconds := (task := self.tasks[-1]).elapsed or 0) >= self._due:
-            self._due = seconds + min(max(seconds / 2, _FIRST_LINE_SECONDS), _MOST_SILENT_SECONDS)
-            total = f" of {task.total:,.0f}" if task.total else ""
-            elapsed = timedelta(seconds=round(seconds))
-            note(f"{task.description}: {task.completed:,.0f}{total} after {elapsed}")
+
+class _LogProgress(_StepwiseProgress):
+    """Long work gets a line now and then."""
+
+    due = _LEAST_SILENT_SECONDS
+
+    def show(self, task: Task, seconds: float) -> float:
+        total = f" of {task.total:,.0f}" if task.total else ""
+        elapsed = timedelta(seconds=round(seconds))
+        note(f"{task.description}: {task.completed:,.0f}{total} after {elapsed}")
+        return min(max(seconds / 2, _LEAST_SILENT_SECONDS), _MOST_SILENT_SECONDS)
+
+
+class _NotebookProgress(_StepwiseProgress):
+    """One output that is drawn anew. rich's own needs ipywidgets, which many kernels lack."""
+
+    def start(self) -> None:
+        from IPython.display import display
+
+        self._output = display(_BLANK, raw=True, display_id=True)
+
+    def show(self, task: Task, seconds: float) -> float:
+        self._output.update(self.make_tasks_table(self.tasks))
+        return 1 / _DRAWINGS_A_SECOND
+
+    def stop(self) -> None:
+        self._output.update(_BLANK, raw=True)
 
 
 def open_progress() -> Progress:
-    """A bar that vanishes when done."""
+    """A bar that vanishes when done. `disable` is set where there are only lines, as in a log."""
     console = open_console(stderr=True)
-    return _Progress(
+    kind = Progress if console.is_terminal else _LogProgress
+    if console.is_jupyter:
+        kind = _NotebookProgress
+    return kind(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
         console=console,
         transient=True,
-        refresh_per_second=4,
-        disable=not (console.is_terminal or console.is_jupyter),
+        auto_refresh=kind is Progress,
+        refresh_per_second=_DRAWINGS_A_SECOND,
+        disable=kind is _LogProgress,
     )
 
 

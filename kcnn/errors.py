@@ -10,6 +10,10 @@ from pathlib import Path
 class KcnnError(Exception):
     """A problem that the user can fix; the message says how."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What a notebook shows in place of a dozen of kcnn's frames."""
+        return [f"{trace_own_code(self)}{type(self).__name__}: {self}"]
+
 
 class RecipeError(KcnnError):
     """An option is unknown, out of range or at odds with another, or with the data."""

@@ -12,6 +12,7 @@ Assignment = Annotated[
     str, Parameter(name="KEY=VALUE", help="Changes to the recipe, such as model.pooling=mixed.")
 ]
 Data = Annotated[str | None, Parameter(help="Data to use in place of the recipe's own.")]
+Name = Annotated[str | None, Parameter(help="What to call it in later commands.")]
 RunReference = Annotated[str, Parameter(help="A run's id, the start of it, or its name.")]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 import kcnn
-from kcnn.cli.arguments import Assignment, Data, Target, read_overrides
+from kcnn.cli.arguments import Assignment, Data, Name, Target, read_overrides
 from kcnn.console import Result
 from kcnn.errors import RecipeError
 
@@ -38,6 +38,7 @@ def search(
     workers: Workers = None,
     scheduler: Scheduler = None,
     fresh: Fresh = False,
+    name: Name = None,
 ) -> Result:
     """Search for the best recipe, then train it and score it once on the test split.
 
@@ -68,6 +69,7 @@ def search(
         workers=workers,
         scheduler=scheduler,
         fresh=fresh,
+        name=name,
     )
 
 
@@ -85,6 +87,7 @@ def study(
     workers: Workers = None,
     scheduler: Scheduler = None,
     fresh: Fresh = False,
+    name: Name = None,
 ) -> Result:
     """Compare a few options fairly, and say which differences are real.
 
@@ -109,6 +112,7 @@ def study(
         workers=workers,
         scheduler=scheduler,
         fresh=fresh,
+        name=name,
     )
 
 

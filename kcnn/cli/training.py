@@ -1,7 +1,7 @@
 """The commands about one recipe or one run."""
 
 import kcnn
-from kcnn.cli.arguments import Assignment, Data, Target, read_overrides
+from kcnn.cli.arguments import Assignment, Data, Name, Target, read_overrides
 from kcnn.console import Result
 
 
@@ -12,14 +12,13 @@ def train(
     data: Data = None,
     seeds: int = 1,
     resume: str | None = None,
-    name: str | None = None,
+    name: Name = None,
 ) -> Result:
     """Train a recipe, or the default one for some data, and score it.
 
     Args:
         seeds: Train this many times, with consecutive seeds.
         resume: An interrupted run, to go on from its last epoch.
-        name: The run's name.
     """
     changes = read_overrides(overrides)
     return kcnn.train(target, changes, data=data, seeds=seeds, resume=resume, name=name)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import tempfile
 import warnings
@@ -170,6 +171,8 @@ def _staging(path: Path) -> Iterator[Path]:
 @contextmanager
 def _converting(refusal: str, card: ModelCard) -> Iterator[None]:
     """The converters talk at length, from Python and from C++, and raise anything."""
+    log = logging.getLogger("tensorflow")  # in a notebook it holds on to the cell's output
+    was_disabled, log.disabled = log.disabled, True
     try:
         with (
             runtime.muted(1),
@@ -185,3 +188,5 @@ def _converting(refusal: str, card: ModelCard) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         raise ExportError(f"{refusal}: {cause:.500}. Nothing was written.") from error
+    finally:
+        log.disabled = was_disabled

@@ -77,11 +77,11 @@ def prepare(table):
     """Samples from a DataFrame, or a dict of columns, with the names in READING["columns"].
 
     Its rows are one series without gaps, oldest first. A forecast takes the last window, and any
-    other model takes each window, from the first row that ends one.
+    other model takes each window, or one for each stride if it was trained with data.stride.
     """
     values = np.column_stack([table[name] for name in READING["columns"]])
     windows = np.lib.stride_tricks.sliding_window_view(values, READING["shape"])[:, 0]
-    return windows[-1:] if READING["horizon"] else windows
+    return windows[-1:] if READING["horizon"] else windows[:: READING["options"].get("stride")]
 {% elif form == "ragged" %}
 {{ resize }}
 

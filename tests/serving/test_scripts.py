@@ -48,6 +48,7 @@ def photographs(folder, random):
         (*FORMS["xlsx"], lambda path: pd.read_excel(path).iloc[:, ::-1]),
         (*FORMS["tsv"], lambda path: np.loadtxt(path)[:, 1:]),
         (*FORMS["windows"], pd.read_csv),
+        (FORMS["windows"][0], {"data.stride": 3}, pd.read_csv),
         (forecast, {"data.target": "load"}, lambda path: pd.read_csv(path).to_dict("list")),
         (*FORMS["npy"], lambda path: np.load(path / "x.npy")),
     ],
