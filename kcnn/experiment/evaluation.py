@@ -25,7 +25,7 @@ class Evaluation(Result):
     name: str
     task: str
     metrics: Scores
-    test_size: int
+    test_size: int  # samples; of windows, those that do not overlap
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -57,7 +57,8 @@ def evaluate(run: Any, *, data: Any = None) -> Evaluation:
             require_finite(outputs, split.rows)
             metrics |= {f"{part}_{name}": value for name, value in score(outputs, split.y).items()}
             metrics |= record.baselines.score(split, part)
-    return Evaluation(run.id, run.name, record.task, metrics, len(splits.get("test", ())))
+    test_size = splits["test"].independent if "test" in splits else 0
+    return Evaluation(run.id, run.name, record.task, metrics, test_size)
 
 
 def list_held_out(dataset: Dataset) -> Mapping[str, Split]:

@@ -37,8 +37,8 @@ def render_scores(metrics: Mapping[str, float], task: str, test_size: int) -> Re
     if "test_accuracy" not in metrics:
         return table
     low, high = accuracy_interval(metrics["test_accuracy"], test_size)
-    interval = f"Test accuracy, 95% interval over {test_size:,} samples: {low:.1%} to {high:.1%}."
-    return Group(table, Text(interval))
+    basis = f"95% interval over {test_size:,} separate samples"
+    return Group(table, Text(f"Test accuracy, {basis}: {low:.1%} to {high:.1%}."))
 
 
 def _spell(value: float | None) -> str:

@@ -63,19 +63,19 @@ def save_model(run: ActiveRun, model: keras.Model) -> None:
 
 def find_run(reference: Any) -> Run:
     """`reference` is an id, its prefix, a name, a `Run`, or what `train` or `search` returned."""
-    named = getattr(reference, "run_id", None) or getattr(reference, "id", reference)
-    return Store.open().find_model(str(named))
+    return Store.open().find_model(reference)
 
 
 def read_recipe(run: Run) -> Recipe:
     with explaining():
-        return Recipe.model_validate(run.json(RECIPE_FILE))
+        recipe = Recipe.model_validate(run.json(RECIPE_FILE))
+    return recipe.model_copy(update={"data": _follow_move(recipe.data)})
 
 
 def load_dataset(run: Run) -> Dataset:
     """The data that the run trained on, split as it was then."""
     try:
-        dataset = _follow_move(read_recipe(run).data).load()
+        dataset = read_recipe(run).data.load()
     except DataError as error:
         raise DataError(
             f"The data of run {run.name} cannot be read. {error}\nName the data with --data."
@@ -95,10 +95,6 @@ def _follow_move(source: Source) -> Source:
     parts = source.path.parts
     tails = (Path(*parts[start:]) for start in range(1, len(parts)))
     return source.override({"path": next(filter(Path.exists, tails), source.path)})
-
-
-def has_model(run: Run) -> bool:
-    return run.has_file(MODEL_FOLDER)
 
 
 def load_model(run: Any) -> keras.Model:

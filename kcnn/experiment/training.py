@@ -19,7 +19,7 @@ from kcnn.experiment.scores import render_scores
 from kcnn.experiment.targets import Overrides, resolve
 from kcnn.models import build_model
 from kcnn.models.anatomy import dissect
-from kcnn.runs import DATA_NAME_TAG, DATA_TAG, OBJECTIVE_TAG, ActiveRun, Run, Store
+from kcnn.runs import DATA_NAME_TAG, DATA_TAG, OBJECTIVE_TAG, ROLE_TAG, ActiveRun, Run, Store
 from kcnn.runtime import sparing_old_objects
 from kcnn.training import Fit
 from kcnn.training.gradients import diagnose_gradients
@@ -37,9 +37,9 @@ class TrainResult(Result):
     name: str
     task: str
     metrics: Scores
-    test_size: int
+    test_size: int  # samples; of windows, those that do not overlap
     train_seconds: float
-    train_samples: int
+    train_samples: int  # over all epochs
     notes: tuple[str, ...] = ()
     runs: tuple["TrainResult", ...] = ()
 
@@ -48,8 +48,7 @@ class TrainResult(Result):
 
     def __rich__(self) -> RenderableType:
         lines = [
-            f"Run {run.name} ({run.run_id[:8]}) trained on {run.train_samples:,} samples "
-            f"in {run.train_seconds:.1f} s."
+            f"Run {run.name} ({run.run_id[:8]}) trained in {run.train_seconds:.1f} s."
             for run in self.runs or [self]
         ]
         notes = list(self.notes)
@@ -130,13 +129,15 @@ def train_recipe(
         parent=parent,
     ) as run:
         stored.save_inputs(run, recipe, dataset)
-        run.log_steps(dict(enumerate(fit.history, 1)))
+        _log_history(run, fit, after=0)
         return _complete(fit, run, recipe, dataset)
 
 
 def _resume(past: Run, target: Any, overrides: Overrides, data: Any) -> TrainResult:
     if past.status == "FINISHED":
         raise StoreError(f"Run {past.name} has finished; there is nothing to resume.")
+    if ROLE_TAG in past.tags:
+        raise StoreError(f"Run {past.name} is part of a search or a study: repeat that command.")
     original = stored.read_recipe(past)
     recipe, dataset = resolve(original if target is None else target, overrides, data)
     if dataset.fingerprint != past.tags.get(DATA_TAG):
@@ -178,10 +179,14 @@ def _complete(fit: Fit, run: ActiveRun, recipe: Recipe, dataset: Dataset) -> Tra
         run.set_tags({"mlflow.note.content": "\n\n".join(notes)})
     run.set_status("FINISHED")  # before the checkpoint goes, so that a kill here loses nothing
     run.remove_file(stored.CHECKPOINT_FILE)
-    test_size = len(dataset.test or ())
+    test_size = dataset.test.independent if dataset.test else 0
     return TrainResult(
         run.id, run.name, dataset.task, metrics, test_size, fit.seconds, fit.samples, tuple(notes)
     )
+
+
+def _log_history(run: ActiveRun, fit: Fit, after: int) -> None:
+    run.log_steps(dict(enumerate(fit.history[after:], start=after + 1)))
 
 
 def _run_epochs(fit: Fit, run: ActiveRun, epochs: int, objective: str) -> None:
@@ -189,7 +194,7 @@ def _run_epochs(fit: Fit, run: ActiveRun, epochs: int, objective: str) -> None:
 
     def log_epochs() -> None:
         nonlocal saved_epochs, saved_at
-        run.log_steps(dict(enumerate(fit.history[saved_epochs:], start=saved_epochs + 1)))
+        _log_history(run, fit, after=saved_epochs)
         saved_epochs, saved_at = len(fit.history), time.monotonic()
 
     with sparing_old_objects(), open_progress() as progress:

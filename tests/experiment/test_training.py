@@ -7,6 +7,7 @@ import pytest
 import kcnn
 from kcnn import Recipe, Training, data, models
 from kcnn.errors import DivergedError, RecipeError, StoreError
+from kcnn.runs import ROLE_TAG
 from tests.runs.stores import KCNN, wait_for
 
 QUICK = Recipe(model=models.ConvNet(filters=(8,)), training=Training(epochs=2, learning_rate=0.01))
@@ -76,3 +77,10 @@ def test_after_ctrl_c_and_a_kill_a_resumed_run_ends_as_an_unbroken_one(store, tm
     assert list(store.find(run.id).history()) == list(range(1, 14))
     with pytest.raises(StoreError, match="nothing to resume"):
         kcnn.train(resume=run.id)
+
+
+def test_a_trial_is_not_resumed_behind_its_searchs_back(store):
+    with pytest.raises(KeyboardInterrupt), store.start("x", tags={ROLE_TAG: "trial"}) as trial:
+        raise KeyboardInterrupt
+    with pytest.raises(StoreError, match="repeat that command"):
+        kcnn.train(resume=trial.id)
