@@ -94,7 +94,8 @@ class Convolutional(Layered):
             )
             y = layer(x)
         if self.initializer == "identity":
-            _pass_channels_through(layer, x.shape[-1], self.padding == "causal")
+            window = np.broadcast_to(self.conv_options.get("kernel_size", size), rank_of(x))
+            _pass_channels_through(layer, window.tolist(), x.shape[-1], self.padding == "causal")
         return y
 
     def project(self, x: Tensor, name: str, filters: int, stride: int = 1) -> Tensor:
@@ -185,10 +186,11 @@ def filter_with_prior(
     return y
 
 
-def _pass_channels_through(layer: keras.Layer, channels: int, causal: bool) -> None:
+def _pass_channels_through(
+    layer: keras.Layer, window: list[int], channels: int, causal: bool
+) -> None:
     """The first filters each copy one input channel; the others keep their random start."""
     for weight in layer.trainable_weights:
-        window = tuple(layer.kernel_size)
         if weight.name == "kernel" and weight.shape[-2 - len(window) : -1] == (*window, channels):
             kernel, count = weight.numpy(), min(channels, weight.shape[-1])
             cell = [(size - 1) // 2 for size in window]

@@ -111,6 +111,24 @@ def test_a_users_class_fills_a_slot():
     assert ConvNet.model_validate_json(network.model_dump_json()).pooling is Halving
 
 
+class Bare(keras.Layer):
+    """A convolution that keeps none of Keras's attributes."""
+
+    def __init__(self, filters, kernel_size, padding, use_bias, **options):
+        super().__init__(**options)
+        self.inner = keras.layers.Conv2D(filters, kernel_size, padding=padding, use_bias=use_bias)
+
+    def call(self, x):
+        return self.inner(x)
+
+
+def test_a_users_convolution_starts_as_the_identity_too():
+    model = build(ConvNet(filters=2, conv=Bare, initializer="identity"), SHAPES[2])
+    x = np.random.default_rng(0).random((1, *SHAPES[2]))
+    before, after = (up_to(model, name)(x) for name in ("normalise", "block1_conv1"))
+    np.testing.assert_allclose(after, before, atol=1e-6)
+
+
 def test_a_class_that_refuses_its_arguments_is_a_mistake_in_the_recipe():
     with pytest.raises(RecipeError, match=r"Cannot build block1_pool.*gian"):
         build(ConvNet(pooling=Halving, pooling_options={"gian": 3}), SHAPES[1])
