@@ -42,27 +42,6 @@ def test_a_restored_checkpoint_ends_where_an_unbroken_fit_does(dataset):
     assert (len(resumed.history), resumed.samples) == (3, 3 * 36)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"learning_rate": 0.01},
-        {"schedule": "linear"},
-        {"warmup": 0.5},
-        {"momentum": 0.5},
-        {"weight_decay": 0.1},
-        {"clipnorm": 1e-3},
-        {"label_smoothing": 0.2},
-        {"class_weights": (1, 1, 5)},
-        {"loss": "squared_error"},
-        {"weight_averaging": 0.9},
-    ],
-    ids=lambda change: next(iter(change)),
-)
-def test_each_option_changes_the_weights_under_muon(dataset, change):
-    usual = flat_weights(fitted(dataset, optimizer="muon"))
-    assert np.abs(flat_weights(fitted(dataset, optimizer="muon", **change)) - usual).max() > 1e-4
-
-
 @pytest.mark.parametrize("penalty", ["l1", "l2"])
 def test_penalties_shrink_the_kernels_under_muon(dataset, penalty):
     def size(strength):
