@@ -8,7 +8,7 @@ import numpy as np
 
 from kcnn.data import columns, series
 from kcnn.data.grids import LABEL_NAMES
-from kcnn.data.labels import natural_key
+from kcnn.data.labels import factorize, natural_key
 from kcnn.data.options import FileOptions
 from kcnn.data.pool import Pool, list_some
 from kcnn.data.reading import Reading
@@ -32,6 +32,11 @@ def pool_rows(table: Table, options: FileOptions, stored: Reading | None) -> Poo
     labels, unlabelled = columns.read_labels(table, targets)
     for row in np.flatnonzero(unlabelled).tolist():
         faults[row] = columns.explain_label(table, row, targets)
+    if not (stored or options.length or faults) and _follow_each_other(table, steps, labels):
+        raise DataError(
+            f"The rows of {table.files[0].name} look like the steps of one long series. Set "
+            f"data.window if they are, or data.length={len(steps)} for one series a row."
+        )
     pool = series.pool_series(values, labels, columns.find_parts(table), faults, options, stored)
     used = [name for step in steps for name in step]
     pool.reading = pool.reading.override({"columns": tuple(used), "targets": targets})
@@ -61,6 +66,25 @@ def _find_steps(
     numeric, kin = set(names), {_name_family(name) for name in names}
     between = others[others.index(names[0]) : others.index(names[-1]) + 1]
     return arrange_steps([n for n in between if n in numeric or _name_family(n) in kin])
+
+
+def _follow_each_other(table: Table, steps: list[tuple[str, ...]], labels: np.ndarray) -> bool:
+    """Whether it is a log without times, whose neighbouring rows a random split would part.
+
+    Its columns are not numbered, and a row is more like the next than its class explains.
+    """
+    names = [name for step in steps for name in step]
+    if len(table) < 100 or len(set(map(_name_family, names))) < max(len(names) / 3, 2):
+        return False
+    codes, classes = factorize(labels[:, 0])
+    if len(classes) > len(table) / 10:  # quantities
+        codes = np.zeros_like(codes)
+    likeness = []
+    for name in names:
+        values = np.nan_to_num(table.parsed[name])
+        values = values - (np.bincount(codes, values) / np.bincount(codes))[codes]
+        likeness.append(values[1:] @ values[:-1] / (values @ values or 1))
+    return bool(np.median(likeness) > max(0.2, 4 / len(table) ** 0.5))
 
 
 def _name_family(name: str) -> str:

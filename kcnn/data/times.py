@@ -13,7 +13,12 @@ from kcnn.errors import DataError
 DAY = 86_400
 _SPREADSHEET_EPOCH = 25_569  # the serial number of 1970-01-01
 
-_TIME_NAME = re.compile(r"(date|time|year|month|day|week|period|timestamp|datetime|ds|t)", re.I)
+_TIME_NAME = re.compile(
+    r"date|year|month|day|week|period|datetime|ds|millis|(milli)?seconds([ _]elapsed)?"
+    r"|(t|time|time[ _]?stamp|(elapsed|unix|epoch)([ _]?time)?)"
+    r"([ _(\[/]+([mµun]?s|sec|(milli)?seconds|min|minutes|h|hours)[)\]]?)?",
+    re.IGNORECASE,
+)
 _DATE = re.compile(
     r"\d{1,4}([-/.])\w{1,9}\1\d{1,4}(?!\d)|\d{4}[-/]\d\d?$|\d\d?[-/]\d{4}$|\d\d?:\d\d|\d{4}-?Q\d$"
     r"|.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b\W+\d",

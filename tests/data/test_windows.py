@@ -170,3 +170,24 @@ def test_one_short_event_is_trained_on_and_not_cut_up(tmp_path):
 def test_windows_that_overlap_count_as_fewer_samples(tmp_path, stride, apart):
     test = load(tmp_path, make_frame(900), window=10, stride=stride).test
     assert test.independent == len(range(test.rows[0], test.rows[-1] + 1, apart))
+
+
+@pytest.mark.parametrize(
+    "name", ["Time (s)", "time_ms", "t [s]", "seconds_elapsed", "Elapsed time"]
+)
+def test_a_column_of_times_may_name_its_unit_and_is_no_input(tmp_path, name):
+    x = np.random.default_rng(0).normal(size=(3, 200))
+    frame = pd.DataFrame({name: np.arange(200) / 50, "ax": x[0], "ay": x[1], "az": x[2]})
+    dataset = load(tmp_path, frame.assign(label=np.arange(200) // 10 % 2))
+    assert dataset.reading["columns"] == ["ax", "ay", "az"] and dataset.reading["horizon"] == 0
+
+
+def test_a_log_without_times_is_not_split_at_random_unasked(tmp_path):
+    noise, label = np.random.default_rng(0).normal(size=(300, 3)), np.arange(300) // 100
+    log = pd.DataFrame(noise.cumsum(axis=0), columns=["ax", "ay", "az"]).assign(label=label)
+    with pytest.raises(DataError, match=r"one long series.*data\.length=3"):
+        load(tmp_path, log)
+    assert load(tmp_path, log, window=8).shape == (8, 3)
+    assert load(tmp_path, log, length=3).shape == (3, 1)
+    by_class = pd.DataFrame(noise + 9 * label[:, None], columns=["jan", "feb", "mar"])
+    assert load(tmp_path, by_class.assign(label=label)).shape == (3, 1)
