@@ -1,6 +1,5 @@
 """Find the convolutional network that works best on your data, and know that you can trust it."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from kcnn import runtime
@@ -68,7 +67,7 @@ def __getattr__(name: str) -> Any:
     home = next((room for room, names in _HOMES.items() if name in names), name)
     if home in _NEED_TENSORFLOW:
         runtime.prepare()
-    module = importlib.import_module(f"kcnn.{home}")
+    module = runtime.load(f"kcnn.{home}")
     return module if home == name else getattr(module, name)
 
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 
 def prepare(threads: int | None = None) -> None:
@@ -22,7 +23,21 @@ def prepare(threads: int | None = None) -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "0":
         with muted():  # the first notices come before the log level is read
-            importlib.import_module("tensorflow")
+            load("tensorflow")
+
+
+def load(name: str) -> ModuleType:
+    """Imports a large module. Garbage collection would add a fifth to the time, and find none."""
+    if name in sys.modules or not gc.isenabled():
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        if not gc.get_freeze_count():
+            with sparing_old_objects():  # from now on, they count as old
+                pass
+        gc.enable()
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Runs a command: its result goes to standard output, and all else to standard error."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -37,6 +39,7 @@ _TAKE_A_TARGET = ("train", "search", "study", "describe")
 
 def run(arguments: Sequence[str] | None = None, recipe: "Recipe | None" = None) -> None:
     """Exits with 2 on a user's mistake, and with 130 on Ctrl-C."""
+    atexit.register(gc.freeze)  # or Python spends a second on TensorFlow's objects as it leaves
     try:
         build_app(recipe).meta(arguments)
     except CycloptsError:

@@ -14,6 +14,7 @@ from typing import Any
 
 from platformdirs import user_state_path
 
+from kcnn import runtime
 from kcnn.console import note
 from kcnn.errors import StoreError
 from kcnn.runs.internals import open_artifacts
@@ -36,8 +37,7 @@ def import_mlflow() -> Any:
     """MLflow takes seconds to import, so only what writes, or reads from a server, pays."""
     os.environ.update(QUIET_ENVIRONMENT)
     warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, for bars that are off
-    import mlflow
-
+    mlflow = runtime.load("mlflow")
     # These log what they then raise, or narrate the making of a store.
     for name in ("mlflow.store.db.utils", "alembic"):
         logging.getLogger(name).disabled = True

@@ -124,6 +124,13 @@ def answers(port, scores):
     return False
 
 
+def weigh(process):
+    """Bytes in memory. What a family of processes shares counts once."""
+    if children := process.children(recursive=True):
+        return sum(member.memory_full_info().pss for member in [process, *children])
+    return process.memory_info().rss
+
+
 def measure(command, ours, folder):
     """Whole seconds, the call's seconds, and the peak megabytes of all its processes together.
 
@@ -145,9 +152,7 @@ def measure(command, ours, folder):
     ):
         while process.poll() is None and not (serves and answers(port, "serve" in command)):
             with suppress(psutil.Error):
-                parent = psutil.Process(process.pid)
-                family = [parent, *parent.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
+                peak = max(peak, weigh(psutil.Process(process.pid)))
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.2)
         whole = time.perf_counter() - start
@@ -177,7 +182,12 @@ def compare_all(root, size, words):
         theirs = measure(stock, False, root / "stock") if stock else (nan, nan, nan)
         (whole, call, peak) = zip(mine, theirs, strict=True)
         times = "".join(f"{a:7.1f}{b:7.1f}{b / a:6.1f}×" for a, b in (whole, call))
-        print(f"{name:20}{times}{peak[0]:7,.0f}{peak[1]:7,.0f}".replace("nan", "  –"), flush=True)
+        print(
+            f"{name:20}{times}{peak[0]:7,.0f}{peak[1]:7,.0f}".replace("nan×", "   –").replace(
+                "nan", "  –"
+            ),
+            flush=True,
+        )
 
 
 def main():
