@@ -32,7 +32,8 @@ def open_console(*, stderr: bool = False) -> Console:
 
 
 def note(message: str) -> None:
-    open_console(stderr=True).print(message, soft_wrap=True)
+    console = open_console(stderr=True)
+    console.print(message, soft_wrap=not console.is_jupyter)  # a notebook would scroll sideways
 
 
 class _StepwiseProgress(Progress):
