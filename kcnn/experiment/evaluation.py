@@ -13,7 +13,7 @@ from kcnn.data import Dataset, Split, read_labelled
 from kcnn.data.pool import list_some
 from kcnn.errors import DataError
 from kcnn.experiment import stored
-from kcnn.experiment.scores import render_scores
+from kcnn.experiment.scores import count_samples, render_scores
 from kcnn.runs.sheets import show_cell, write_csv
 from kcnn.training.metrics import Scores, score
 from kcnn.training.prediction import Predictor
@@ -25,7 +25,8 @@ class Evaluation(Result):
     name: str
     task: str
     metrics: Scores
-    test_size: int  # samples; of windows, those that do not overlap
+    test_size: int
+    test_separate: int  # fewer, where windows overlap
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -37,7 +38,7 @@ class Evaluation(Result):
 
     def __rich__(self) -> RenderableType:
         title = Text(f"Run {show_cell(self.name)} ({self.run_id[:8]})")
-        return Group(title, render_scores(self.metrics, self.task, self.test_size))
+        return Group(title, render_scores(self.metrics, self.task, self.test_separate))
 
 
 def evaluate(run: Any, *, data: Any = None) -> Evaluation:
@@ -57,8 +58,7 @@ def evaluate(run: Any, *, data: Any = None) -> Evaluation:
             require_finite(outputs, split.rows)
             metrics |= {f"{part}_{name}": value for name, value in score(outputs, split.y).items()}
             metrics |= record.baselines.score(split, part)
-    test_size = splits["test"].independent if "test" in splits else 0
-    return Evaluation(run.id, run.name, record.task, metrics, test_size)
+    return Evaluation(run.id, run.name, record.task, metrics, *count_samples(splits.get("test")))
 
 
 def list_held_out(dataset: Dataset) -> Mapping[str, Split]:

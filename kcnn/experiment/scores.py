@@ -6,10 +6,16 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from kcnn.console import make_table
+from kcnn.data import Split
 from kcnn.training.metrics import accuracy_interval
 
 _METRICS = ("accuracy", "balanced_accuracy", "macro_f1", "auc", "loss", "mae", "rmse")
 BASELINES = {"classification": "majority class", "regression": "mean", "forecast": "last value"}
+
+
+def count_samples(split: Split | None) -> tuple[int, int]:
+    """All of them, and those that do not overlap."""
+    return (len(split), split.independent) if split else (0, 0)
 
 
 def tabulate_scores(

@@ -15,7 +15,7 @@ from kcnn.errors import DivergedError, RecipeError, StoreError
 from kcnn.experiment import stored
 from kcnn.experiment.description import Cost
 from kcnn.experiment.recipe import Recipe, start_fit
-from kcnn.experiment.scores import render_scores
+from kcnn.experiment.scores import count_samples, render_scores
 from kcnn.experiment.targets import Overrides, resolve
 from kcnn.models import build_model
 from kcnn.models.anatomy import dissect
@@ -37,7 +37,8 @@ class TrainResult(Result):
     name: str
     task: str
     metrics: Scores
-    test_size: int  # samples; of windows, those that do not overlap
+    test_size: int
+    test_separate: int  # fewer, where windows overlap
     train_seconds: float
     train_samples: int  # over all epochs
     notes: tuple[str, ...] = ()
@@ -56,7 +57,7 @@ class TrainResult(Result):
             if self.runs and name in self.metrics:
                 spread = format_value(stdev(run.metrics[name] for run in self.runs))
                 notes.append(f"Means of {len(self.runs)} seeds; {name} deviates by {spread}.")
-        scores = render_scores(self.metrics, self.task, self.test_size)
+        scores = render_scores(self.metrics, self.task, self.test_separate)
         return Group(*map(Text, lines), scores, *map(Text, notes))
 
 
@@ -179,9 +180,9 @@ def _complete(fit: Fit, run: ActiveRun, recipe: Recipe, dataset: Dataset) -> Tra
         run.set_tags({"mlflow.note.content": "\n\n".join(notes)})
     run.set_status("FINISHED")  # before the checkpoint goes, so that a kill here loses nothing
     run.remove_file(stored.CHECKPOINT_FILE)
-    test_size = dataset.test.independent if dataset.test else 0
+    sizes = count_samples(dataset.test)
     return TrainResult(
-        run.id, run.name, dataset.task, metrics, test_size, fit.seconds, fit.samples, tuple(notes)
+        run.id, run.name, dataset.task, metrics, *sizes, fit.seconds, fit.samples, tuple(notes)
     )
 
 
