@@ -91,16 +91,16 @@ class Arms:
             for number, fold in enumerate(self._folds):
                 arm = self._arms[option, number] = fold.override(self._space.values(point))
                 journal.check_comparable("test", arm, fold)
-        for fold in self._folds:
-            self._check_scorable(journal.load_data(fold))
+        self._samples = sum(self._count_scorable(journal.load_data(fold)) for fold in self._folds)
 
-    def _check_scorable(self, dataset: Dataset) -> None:
+    def _count_scorable(self, dataset: Dataset) -> int:
         assert dataset.test
         if f"baseline_{self._metric}" not in Baselines.of(dataset).score(dataset.test, "test"):
             raise RecipeError(
                 f"A held-out split has only one class, and so no {self._metric}. "
                 "Choose another objective, or fewer folds."
             )
+        return dataset.test.independent
 
     def run(self) -> StudyResult:
         reasons = self._tune() if self._tuned else {}
@@ -131,7 +131,9 @@ class Arms:
             self._journal.disown()
             raise RecipeError(f"No option could be trained. {options[0].reason}")
         parent = self._journal.parent
-        result = StudyResult(parent.id, parent.name, self._metric, self._design, options)
+        result = StudyResult(
+            parent.id, parent.name, self._metric, self._design, options, self._samples
+        )
         parent.log_json(STUDY_FILE, result.as_dict())
         return result
 

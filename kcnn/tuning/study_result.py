@@ -1,10 +1,10 @@
 """What a study found, and what may be concluded from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
+import scipy  # loads its parts on first use
 from rich.console import Group, RenderableType
 
 from kcnn.console import Result
@@ -38,8 +38,16 @@ def label_option(params: Mapping[str, Any]) -> str:
 
 class StudyResult(Result):
     def __init__(
-        self, run_id: str, name: str, metric: str, design: Design, options: list[Option]
+        self,
+        run_id: str,
+        name: str,
+        metric: str,
+        design: Design,
+        options: list[Option],
+        samples: int,
     ) -> None:
+        """`samples` is how many separate ones were held out, over all folds."""
+        self._samples = samples
         self.run_id, self.name, self.metric, self.design = run_id, name, metric, design
         sign = -1 if higher_is_better(metric) else 1
         scored = [(option, option.scores) for option in options if option.scores]
@@ -47,7 +55,8 @@ class StudyResult(Result):
         self.ranked = [option for option, _ in scored]
         self.unscored = [option for option in options if not option.scores]
         self.estimates = [estimate(scores) for _, scores in scored]
-        self.differences = compare_pairs([scores for _, scores in scored], design.alpha)
+        pairs = compare_pairs([scores for _, scores in scored], design.alpha)
+        self.differences = list(map(self._widen, pairs))
         self.best, reach = self.ranked[0], self.estimates[0].error
         near = [
             self.ranked[each.second]
@@ -60,8 +69,24 @@ class StudyResult(Result):
 
     def _bound(self, found: Estimate) -> list[float]:
         """Its interval, within what the score can be."""
-        most = 1 if higher_is_better(self.metric) else None
-        return np.clip(found.interval(self.design.alpha), 0, most).tolist()
+        low, high = found.interval(self.design.alpha)
+        if not higher_is_better(self.metric):
+            return [max(0.0, low), high]
+        least_low, least_high = self._bound_share(found.mean)
+        return [max(0.0, min(low, least_low)), min(1.0, max(high, least_high))]
+
+    def _widen(self, gap: Difference) -> Difference:
+        """Options that agree on every held-out sample may yet differ on others."""
+        if gap.is_real or not higher_is_better(self.metric):
+            return gap
+        margin = max(gap.interval[1] - gap.mean, self._bound_share(0)[1])
+        return replace(gap, interval=(gap.mean - margin, gap.mean + margin))
+
+    def _bound_share(self, share: float) -> tuple[float, float]:
+        """Wilson's interval. Blocks that are all right show no spread, however few the samples."""
+        counted = scipy.stats.binomtest(round(share * self._samples), self._samples)
+        low, high = counted.proportion_ci(1 - self.design.alpha, "wilson")
+        return float(low), float(high)
 
     def _from_best(self, rank: int) -> Difference | None:
         return next((d for d in self.differences if (d.first, d.second) == (0, rank)), None)

@@ -99,13 +99,13 @@ def test_blocks_share_out_classes_and_keep_groups_whole():
     assert [block.rows[0] for block in cut_blocks(windows)] == [0, 60, 120]
 
 
-def judge(**errors_and_parameters):
+def judge(metric="test_mae", **errors_and_parameters):
     options = []
     for name, (errors, parameters) in errors_and_parameters.items():
         costs = {"parameters": parameters, "flops": 1, "train_seconds": 1, "latency_ms": 1}
         scores = Scores(np.array([errors]), np.empty((len(errors), 0)))
         options.append(Option({"size": name}, [], [], "", scores, costs))
-    return StudyResult("id", "name", "test_mae", Design(seeds=5, tune=0, alpha=0.05), options)
+    return StudyResult("id", "name", metric, Design(seeds=5, tune=0, alpha=0.05), options, 32)
 
 
 @pytest.mark.parametrize("unit", [1, 1e-15, 1e15])
@@ -118,6 +118,13 @@ def test_a_tie_is_exact_and_the_unit_changes_nothing(unit):
     assert " +0 ± " in repr(result)
     steady = judge(large=([0.3 * unit] * 5, 2), small=([(0.1 + 0.2) * unit] * 5, 1))
     assert steady.simplest.label == "small" and steady.differences[0].p_value == 1
+
+
+def test_a_perfect_score_on_few_samples_is_not_certain():
+    found = judge("test_accuracy", one=([1.0] * 5, 1), other=([1.0] * 5, 2)).as_dict()
+    reach = 1.96**2 / (32 + 1.96**2)  # Wilson's, for none of 32
+    assert found["rows"][0]["interval"] == pytest.approx([1 - reach, 1], 1e-3)
+    assert found["differences"][0]["interval"] == pytest.approx([-reach, reach], 1e-3)
 
 
 def test_the_verdict_says_when_the_simplest_option_is_surely_worse():
