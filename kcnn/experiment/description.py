@@ -54,7 +54,7 @@ class Description(Result):
                 "×".join(map(str, layer.output_shape)),
                 f"{layer.parameters:,}",
                 f"{layer.flops:,}",
-                "×".join(map(str, layer.receptive_field)),
+                "×".join(map(str, layer.receptive_field or "?")),
             )
             for layer in self.layers
         ]

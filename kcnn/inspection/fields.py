@@ -1,7 +1,6 @@
 """How much of the input each layer could see, and how much it does."""
 
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 import keras
@@ -10,7 +9,7 @@ import numpy as np
 from kcnn.data.dataset import Kind
 from kcnn.inspection.charts import BLUE, GREY, PALE, Chart, name_rows, shorten, show_whole, styled
 from kcnn.inspection.gallery import as_plane, aspect_of, infer_kind
-from kcnn.inspection.probe import Probe, Stage, tells_window, thin
+from kcnn.inspection.probe import Probe, Stage, thin
 from kcnn.internals import list_layers
 from kcnn.models.anatomy import dissect
 from kcnn.models.graphs import copy_layers, graph_of
@@ -37,9 +36,6 @@ def measure_receptive_fields(
     probe = Probe(model, x)
     stages = probe.require_stages()
     theory = _derive_fields(model, probe.samples.shape[1:]) if graph_of(model) else {}
-    # A block that holds convolutions does not say how far it sees, so no later layer can.
-    known = takewhile(lambda stage: tells_window(stage.layer), stages)
-    theory = {stage.name: theory[stage.name] for stage in known if stage.name in theory}
     causal = any(getattr(stage.layer, "padding", None) == "causal" for stage in stages)
     fields = []
     for stage in thin(stages, most):
@@ -53,7 +49,7 @@ def measure_receptive_fields(
     return fields
 
 
-def _derive_fields(model: keras.Model, shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+def _derive_fields(model: keras.Model, shape: tuple[int, ...]) -> dict[str, tuple[int, ...] | None]:
     graphs = filter(graph_of, list_layers(model))
     if all(None not in graph.inputs[0].shape[1:] for graph in graphs):
         return {facts.name: facts.receptive_field for facts in dissect(model)}

@@ -11,7 +11,8 @@ from kcnn.data.dataset import Kind
 from kcnn.inspection.charts import BLUE, PALE, Chart, styled
 from kcnn.inspection.gallery import Box, Gallery, as_plane, aspect_of, infer_kind
 from kcnn.inspection.outputs import name_all
-from kcnn.inspection.probe import NotApplicableError, Probe, as_array, has_window, list_kernels
+from kcnn.inspection.probe import NotApplicableError, Probe, as_array
+from kcnn.models.anatomy import has_window, list_kernels
 
 _MOST_FILTERS = {"series": 32, "volume": 8}
 _MOST_TEMPLATES = 20

@@ -13,10 +13,10 @@ from kcnn.inspection.probe import (
     NotApplicableError,
     Probe,
     as_array,
-    list_kernels,
     list_leaves,
     thin,
 )
+from kcnn.models.anatomy import list_kernels
 from kcnn.training.gradients import NORM_PREFIX, diagnose_gradients
 
 _MOST_LAYERS = 20

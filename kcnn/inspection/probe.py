@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from kcnn.errors import DataError, KcnnError, suggest
 from kcnn.layers import plain_ops
+from kcnn.models.anatomy import has_window
 
 _SQUASHES = (keras.activations.softmax, keras.activations.sigmoid)
 _PREPARING = (keras.layers.Rescaling, keras.layers.Normalization)
@@ -52,20 +53,6 @@ def list_leaves(model: keras.Model) -> Iterator[keras.Layer]:
             yield from list_leaves(layer)
         elif not isinstance(layer, keras.layers.InputLayer):
             yield layer
-
-
-def list_kernels(layer: keras.Layer) -> list[keras.Variable]:
-    return [weight for weight in layer.weights if "kernel" in weight.name]
-
-
-def has_window(layer: keras.Layer) -> bool:
-    """Also true of a block of the user's own that holds convolutions."""
-    inside = any(kernel.ndim > 2 for kernel in list_kernels(layer))
-    return inside or tells_window(layer)
-
-
-def tells_window(layer: keras.Layer) -> bool:
-    return hasattr(layer, "pool_size") or hasattr(layer, "kernel_size")
 
 
 def read_samples(model: keras.Model, x: Any) -> np.ndarray:

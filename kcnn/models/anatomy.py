@@ -25,7 +25,8 @@ class LayerFacts:
     output_shape: tuple[int, ...]
     parameters: int
     flops: int  # for one sample, forward; a multiplication and an addition count as two
-    receptive_field: tuple[int, ...]  # cells of the input along each axis, padding included
+    # Cells of the input along each axis, padding included; None from a closed block on.
+    receptive_field: tuple[int, ...] | None
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ def dissect(model: keras.Model) -> list[LayerFacts]:
         if isinstance(layer, keras.Layer):
             parameters = 0 if layer in counted else layer.count_params()
             flops = _count_flops(layer, shapes[0], after) * max(1, len(shapes) - 1)
-            field = tuple(np.ceil(sight.size).astype(int).tolist())
+            known = not (_is_closed_block(layer) or (facts and not facts[-1].receptive_field))
+            field = tuple(np.ceil(sight.size).astype(int).tolist()) if known else None
             facts.append(
                 LayerFacts(layer.name, type(layer).__name__, after, parameters, flops, field)
             )
@@ -72,6 +74,23 @@ def dissect(model: keras.Model) -> list[LayerFacts]:
     zeros = np.zeros(len(whole))
     propagate(model, [_Sight(zeros, zeros, zeros + 1)], visit)
     return facts
+
+
+def _tells_window(layer: keras.Layer) -> bool:
+    return hasattr(layer, "pool_size") or hasattr(layer, "kernel_size")
+
+
+def list_kernels(layer: keras.Layer) -> list[keras.Variable]:
+    return [weight for weight in layer.weights if "kernel" in weight.name]
+
+
+def has_window(layer: keras.Layer) -> bool:
+    return _tells_window(layer) or any(kernel.ndim > 2 for kernel in list_kernels(layer))
+
+
+def _is_closed_block(layer: keras.Layer) -> bool:
+    """It holds convolutions, but does not say how far it sees."""
+    return has_window(layer) and not _tells_window(layer)
 
 
 def _unite(sights: list[_Sight]) -> _Sight:
@@ -134,7 +153,7 @@ def _count_flops(layer: keras.Layer, before: Shape, after: Shape) -> int:
     if isinstance(layer, layers.TiledConv | layers.LocallyConnected | layers.SpectralConv):
         # However the weights are stored, each output uses one window of them.
         return 2 * math.prod(after) * int(np.prod(layer.kernel_size)) * before[-1]
-    if kernels := [weight for weight in layer.weights if "kernel" in weight.name]:
+    if kernels := list_kernels(layer):
         return 2 * positions * sum(math.prod(kernel.shape) for kernel in kernels)
     if isinstance(layer, layers.SpectralPooling):
         stages = [(*after[: axis + 1], *before[axis + 1 :]) for axis in range(rank)]

@@ -72,6 +72,13 @@ def test_nested_and_shared_layers_are_counted_once():
     assert [facts.name for facts in dissect(inner)] == ["shared", "relu"]
 
 
+def test_no_field_is_given_past_a_block_that_hides_its_convolutions():
+    block = keras.layers.Pipeline([keras.layers.Conv2D(2, 5)])
+    stack = [keras.layers.Conv2D(2, 3), block, keras.layers.ReLU()]
+    model = keras.Sequential([keras.Input((12, 12, 1)), *stack])
+    assert [facts.receptive_field for facts in dissect(model)] == [(3, 3), None, None]
+
+
 def test_a_series_folded_into_an_image_counts_as_seen_whole():
     folded = [keras.layers.Reshape((4, 3, 1)), keras.layers.Conv2D(1, 2), keras.layers.Flatten()]
     model = keras.Sequential([keras.Input((12, 1)), *folded])
