@@ -17,7 +17,7 @@ from platformdirs import user_cache_path
 
 from kcnn.data.pool import digest, digest_rows
 from kcnn.data.reading import Reading
-from kcnn.errors import DataError
+from kcnn.errors import DataError, KcnnError
 
 VERSION = 1
 
@@ -130,7 +130,7 @@ def _explaining() -> Iterator[None]:
 
 
 def _open(entry: Path) -> Decoded | None:
-    with suppress(OSError, ValueError, EOFError, BadZipFile):  # absent or damaged
+    with suppress(OSError, ValueError, EOFError, BadZipFile, KcnnError):  # absent or damaged
         return _read(entry)
     return None
 

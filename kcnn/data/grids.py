@@ -19,6 +19,10 @@ MISSING = ["", "na", "n/a", "nan", "null", "#n/a", "?", "-"]
 HEAD_ROWS = 60
 
 _NUMBER = re.compile(r"[-+−]?[$€£]?[.,]?\d[\d.,' \u00a0\u202f]*(e[-+]?\d+)?[ $€£]*", re.IGNORECASE)
+_UNIT = re.compile(
+    r"\[.*\]|\(.*\)|%|°[CF]?|.{1,4}/[sh](\^?2|²)?|[kMhcmµun]?(s|g|m|V|A|W|N|T|K|Hz|Pa|bar)"
+    r"|sec|min|h|deg|rad|rpm|dB|ppm|lux|bpm"
+)
 
 
 def read_text_rows(file: Path) -> tuple[Iterator[Row], str]:
@@ -73,6 +77,23 @@ def read_sheet_rows(file: Path, sheet: str | None) -> Iterator[Row]:
 def find_header(head: list[list[str]]) -> tuple[int | None, int]:
     """Among the first rows that are not blank: which is the header, and where data starts."""
     rows = [[cell.strip() for cell in row] for row in head]
+    header, start = _find_names(rows)
+    if header is None:
+        return header, start
+    named_above = header and _measure_width(rows[header - 1]) >= _measure_width(rows[header])
+    if named_above and _holds_units(rows[header]):
+        return header - 1, start
+    return header, start + (start < len(rows) and _holds_units(rows[start]))
+
+
+def _holds_units(row: list[str]) -> bool:
+    """Loggers write a row of them under the names."""
+    cells = [cell for cell in row if cell]
+    units = [cell for cell in cells if _UNIT.fullmatch(cell)]
+    return len(units) > max(1, len(cells) / 2) and not any(map(_is_number, cells))
+
+
+def _find_names(rows: list[list[str]]) -> tuple[int | None, int]:
     body = _Body(rows[len(rows) // 2 :])
     header, start = None, 0
     while start < len(rows) - 1:

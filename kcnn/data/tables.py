@@ -171,7 +171,7 @@ def _collect(file: Path, rows: Iterator[Row]) -> Table:
         table.columns[name or str(len(table.columns) + 1)] = column
     if titles := [line for at, (line, _) in enumerate(head[:start]) if at != header]:
         where = f"line{'s' * (len(titles) > 1)} {list_some(titles)}"
-        table.notes.append(f"Passed over the title of {file.name}: {where}.")
+        table.notes.append(f"Passed over the title or units of {file.name}: {where}.")
     return table
 
 

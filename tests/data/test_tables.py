@@ -22,6 +22,8 @@ SPELLINGS = {
     "mark and Windows lines": "\ufeff" + TEXT.replace("\n", "\r\n"),
     "blank rows": TEXT.replace("\n", "\n\n,,,\n"),
     "title": "Tastings, 2024\nBy hand\n\n" + TEXT,
+    "units": TEXT.replace("\n", "\n" + "mV," * 11 + "\n", 1),
+    "units for all": TEXT.replace("label\n", "drink\n" + "[m/s²]," * 11 + "[-]\n", 1),
     "index": FRAME.to_csv(),
     "numbered steps": FRAME.set_axis([*range(11), "drink"], axis=1).to_csv(index=False),
     "steps sorted as text": FRAME.sort_index(axis=1).to_csv(index=False),
