@@ -84,7 +84,6 @@ def run_ours(first, *rest):
         "@track": track,
         "@check_layer": lambda: kcnn.testing.check_layer(kcnn.layers.MixedPooling(2), (2, 8, 8, 3)),
     }
-    del environ["MLFLOW_TRACKING_URI"]
     if first not in WITHOUT_KERAS:
         kcnn.runtime.prepare()
     job = functions.get(first, lambda: kcnn.cli.run([first, *rest]))
@@ -143,6 +142,7 @@ def measure(command, ours, folder):
     (folder / "seconds").unlink(missing_ok=True)
     environment = environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     environment["KCNN_CACHE"] = str(folder / "cache")
+    environment["MLFLOW_TRACKING_URI"] = "" if ours else "sqlite:///mlflow.db"
     start = time.perf_counter()
     with (
         (folder / "log").open("w") as log,

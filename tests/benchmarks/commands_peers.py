@@ -13,7 +13,6 @@ from time import perf_counter
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-os.environ["MLFLOW_TRACKING_URI"] = "sqlite:///mlflow.db"
 
 import numpy as np
 

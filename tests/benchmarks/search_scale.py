@@ -77,7 +77,7 @@ def rate(trials=200, scheduler=None):
 
 def multiply_runs(count):
     """Copies the store's trials, each copy at another rate so that none shares a row."""
-    trials = Store.open().runs(tags={"kcnn.role": "trial"})
+    trials = Store.open().runs(tags={"kcnn.role": "trial"}) or Store.open().runs()
     with closing(sqlite3.connect("mlruns/mlflow.db")) as database, database:
         for number in range(len(trials), count):
             original, copy = trials[number % len(trials)].id, uuid.uuid4().hex
