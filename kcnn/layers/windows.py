@@ -140,6 +140,9 @@ def correlate(window: Window, x: Tensor, kernel: Tensor) -> Tensor:
     overruns = overruns_in_bfloat16(x.shape[1], window.spans[0], window.strides)
     if overruns and keras.backend.standardize_dtype(x.dtype) == "bfloat16":
         return ops.cast(correlate(window, widen(x), ops.cast(kernel, "float32")), x.dtype)
+    if max(window.strides) > 1 and max(window.dilation) > 1:  # Keras 3.15 does one or the other
+        y = ops.conv(pad(window, x), kernel, 1, "valid", "channels_last", window.dilation)
+        return y[:, *(slice(None, None, stride) for stride in window.strides)]
     if padding == "causal":
         x, padding = pad(window, x), "valid"
     return ops.conv(x, kernel, window.strides, padding, "channels_last", window.dilation)
