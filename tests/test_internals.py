@@ -15,6 +15,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from werkzeug.test import Client
 
 import kcnn
 from kcnn import internals
@@ -110,7 +111,7 @@ def test_artifacts_are_written_listed_and_deleted(store, tmp_path):  # noqa: F81
 def ask_both_apps(uri):
     """In a process of its own, since either app tells MLflow that the process is a server."""
     mlflow = import_mlflow()
-    tracking = mlflow_internals.load_tracking_app(uri).test_client()
+    tracking = Client(mlflow_internals.load_tracking_app(uri))
     path = "/api/2.0/mlflow/experiments/get-by-name?experiment_name=mine"
     assert tracking.get(path).json["experiment"]["name"] == "mine"
     assert tracking.get(path, headers={"Host": "elsewhere.invalid"}).status_code == 403

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from kcnn.cli.app import build_app
+from kcnn.runs.backend import import_mlflow
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,7 +19,8 @@ def blocks(page, language):
 
 
 @every_page
-def test_python_examples_run(page, store):
+def test_python_examples_run(page, store, request):
+    request.addfinalizer(lambda: import_mlflow().set_tracking_uri(None))  # an example sets it
     namespace = {"__name__": "example"}
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), namespace)
