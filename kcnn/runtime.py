@@ -33,6 +33,8 @@ def load(name: str) -> ModuleType:
     gc.disable()
     try:
         return importlib.import_module(name)
+    except AttributeError as error:  # `from kcnn import X` would report only that X is missing
+        raise ImportError(f"{name} cannot be imported: {error}") from error
     finally:
         if not gc.get_freeze_count():
             with sparing_old_objects():  # from now on, they count as old
