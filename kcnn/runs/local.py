@@ -173,6 +173,14 @@ class LocalBackend(Backend):
         folder = self._folder(run_id)
         return folder / name if folder else super().fetch_file(run_id, name)
 
+    def write_file(self, run_id: str, path: Path) -> None:
+        if not (path.is_file() and (folder := self._folder(run_id))):
+            return super().write_file(run_id, path)
+        with self.explaining():  # importing MLflow for this would double a report's time
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".kcnn-", dir=folder.parent) as drafts:
+                Path(shutil.copy(path, drafts)).replace(folder / path.name)
+
     def remove_file(self, run_id: str, name: str) -> None:
         if folder := self._folder(run_id):  # MLflow would miss it under a path with # or %
             with self.explaining():

@@ -70,6 +70,7 @@ class Store:
 
     def reopen(self, run: Run) -> ActiveRun:
         """Goes on writing a run that has ended."""
+        self.connect()
         active = self.amend(run)
         with self.backend.explaining():
             signature = owner.sign(self.backend.lock_folder)
@@ -89,7 +90,6 @@ class Store:
 
     def amend(self, run: Run) -> ActiveRun:
         """Writes to a run and leaves its status as it is."""
-        self.connect()
         return ActiveRun(self.backend, run.id, run.name, run.experiment)
 
     def connect(self) -> Any:
