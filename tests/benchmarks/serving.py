@@ -84,7 +84,8 @@ def list_batch_ways(run, model, files, shape):
         ways["model.predict, best batch size", size] = lambda x, n=size: model.predict(x, n, 0)
     ways["model.predict, as it comes", 32] = lambda x: model.predict(x, verbose=0)
     ways["TrainedModel.predict", ""] = lambda x: loaded.predict(x).outputs
-    ways["kcnn.predict, loading included", ""] = lambda x: kcnn.predict(run, x).outputs
+    ways["kcnn.predict, called again", ""] = lambda x: kcnn.predict(run, x).outputs
+    ways["a first call, loading included", ""] = lambda x: TrainedModel(run).predict(x).outputs
     ways["SavedModel", 128] = in_batches(open_saved_model(files["SavedModel"]), 128)
     ways["ONNX Runtime", 64] = in_batches(open_onnx(files["ONNX"], CORES), 64)
     for name in "LiteRT", "LiteRT int8":
