@@ -233,6 +233,11 @@ class Journal:
             steps = dict(list(enumerate(report.history, 1))[self._logged.get(trial.key, 0) :])
             last = trial.epochs + (trial.outcome == "finished")
             steps[last] = steps.get(last, {}) | report.metrics | {"train_seconds": trial.seconds}
+        if steps and trial.key in self._recorded:  # a kill may have come between scores and state
+            held = self._recorded[trial.key].history()
+            steps = {
+                at: dict(logs.items() - held.get(at, {}).items()) for at, logs in steps.items()
+            }
         tags: dict[str, object] = {
             STATE_TAG: json.dumps({name: getattr(trial, name) for name in STORED}),
             SPENT_TAG: round(self.clock.spent, 2),

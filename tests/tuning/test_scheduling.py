@@ -10,6 +10,7 @@ import pytest
 import kcnn
 from kcnn import Choice, LogRange, Range
 from kcnn.errors import RecipeError
+from kcnn.runs import ActiveRun
 from kcnn.tuning.budget import Clock
 from tests.tuning.doubles import RATE, Outcome, make_arrays, make_recipe
 
@@ -47,6 +48,23 @@ def test_hyperband_promotes_the_best_from_where_they_paused(use_workers, store, 
     assert sum(job.until - job.start for job in jobs) == sum(min(n, 9) for n in epochs.values())
     assert {run.status for run in store.runs()} == {"FINISHED"}
     assert not list(Path("mlruns").rglob("checkpoint.npz"))
+
+
+def test_scores_stored_just_before_a_kill_are_not_stored_again(use_workers, store, monkeypatch):
+    use_workers(peak_at(0.2))
+    log_steps = ActiveRun.log_steps
+
+    def die_before_the_tags(run, steps, tags=None):
+        log_steps(run, steps, None if steps else tags)
+        if steps:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ActiveRun, "log_steps", die_before_the_tags)
+        kcnn.search(make_recipe(RATES), trials=1, confirm=0)
+    (trial,) = kcnn.search(make_recipe(RATES), trials=1, confirm=0).trials
+    logged = store.connect().get_metric_history(trial.id, "val_loss")
+    assert sorted(each.step for each in logged) == [1, 2, 3, 4]
 
 
 def test_trials_never_see_the_test_split(use_workers):
