@@ -12,8 +12,10 @@ recipe = Recipe(
     model=models.ConvNet(
         stem="whitening",
         stem_size=2,
-        filters=(32, 64, 128),
-        depth=2,
+        filters=(32, 32, 64, 128),
+        kernel_size=(2, 3, 3, 3),
+        depth=(1, 1, 2, 2),
+        pool_size=(2, 1, 2, 2),
         head="max",
         pool_first=True,
         batchnorm_momentum=0.8,
@@ -21,7 +23,7 @@ recipe = Recipe(
         initializer="identity",
     ),
     training=Training(
-        epochs=5,
+        epochs=6,
         batch_size=128,
         augmentation=Augmentation(flip="horizontal", translation=0.03),
         test_time_augmentation=("flip", "shift"),
