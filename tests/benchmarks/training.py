@@ -79,8 +79,8 @@ def list_contestants(cifar):
         "fashion": {
             "Keras, 4 epochs": partial(on_fashion, peers.keras_train, 4),
             "PyTorch, 3 epochs": partial(on_fashion, peers.torch_train, 3),
-            "kcnn reference, 2 epochs": partial(
-                with_kcnn, "reference", overrides={"training.epochs": 2}
+            "kcnn reference, 3 epochs": partial(
+                with_kcnn, "reference", overrides={"training.epochs": 3}
             ),
             "kcnn fashion_fast": partial(with_kcnn, "fashion_fast"),
             "kcnn fashion_mnist": partial(with_kcnn, "fashion_mnist"),
