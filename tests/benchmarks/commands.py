@@ -156,7 +156,9 @@ def measure(command, ours, folder):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.2)
         whole = time.perf_counter() - start
-        if process.poll():
+        if process.poll() is None:  # a request may have waited through the server's start
+            peak = max(peak, weigh(psutil.Process(process.pid)))
+        elif process.returncode:
             print(f"{command} failed:\n{(folder / 'log').read_text()[-1500:]}", file=sys.stderr)
             return nan, nan, nan
     call = float((folder / "seconds").read_text()) if (folder / "seconds").exists() else nan
