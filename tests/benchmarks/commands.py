@@ -154,7 +154,7 @@ def measure(command, ours, folder):
             with suppress(psutil.Error):
                 peak = max(peak, weigh(psutil.Process(process.pid)))
             with suppress(subprocess.TimeoutExpired):
-                process.wait(0.2)
+                process.wait(0.05 if time.perf_counter() - start < 1 else 0.2)
         whole = time.perf_counter() - start
         if process.poll() is None:  # a request may have waited through the server's start
             peak = max(peak, weigh(psutil.Process(process.pid)))

@@ -7,6 +7,7 @@ It reads `../photos` and writes to the working folder. Nothing here imports kcnn
 
 import os
 import sys
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from time import perf_counter
@@ -15,6 +16,7 @@ os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 import numpy as np
+from PIL import Image
 
 from tests.benchmarks import peers
 
@@ -35,9 +37,15 @@ def read_splits():
     return [split.cache().prefetch(2) for split in (train, validation, read("test", shuffle=False))]
 
 
+@cache
+def read_examples():
+    """From files of their own: a pass that stops early would cut a data set's cache short."""
+    files = sorted((PHOTOS / "train" / "0").iterdir())[: peers.BATCH]
+    return np.stack([np.asarray(Image.open(file)) for file in files])
+
+
 def build(train, pooling="max", rate=5e-3):
-    examples = next(iter(train))[0].numpy()
-    network = peers.keras_network(examples, width=WIDTH, pooling=pooling)
+    network = peers.keras_network(read_examples(), width=WIDTH, pooling=pooling)
     return peers.keras_compile(network, len(train), rate)
 
 
@@ -47,6 +55,7 @@ def fit(splits, **options):
     train, validation, test = splits
     model = build(train, **options)
     history = model.fit(train, validation_data=validation, verbose=0).history
+    assert model.optimizer.iterations == len(train)
     mlflow.log_params(options)
     mlflow.log_metrics({name: values[-1] for name, values in history.items()})
     accuracy = model.evaluate(test, verbose=0)[1]
