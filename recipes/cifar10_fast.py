@@ -1,6 +1,6 @@
 """How soon can CIFAR-10 reach 85%?
 
-85.0% on a lossy JPEG copy with one seed, in 180 s on 2 cores of an AMD EPYC (Zen 4).
+85.5% on a lossy JPEG copy as the mean of 3 seeds, in 138 s on 2 cores of an AMD EPYC (Zen 4).
 
 kcnn train cifar10_fast
 """

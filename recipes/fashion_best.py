@@ -1,6 +1,6 @@
 """How good can Fashion-MNIST get in minutes on a CPU?
 
-94.5% with one seed, in ten minutes on one core of an AMD EPYC (Zen 4).
+95.1% as the mean of 3 seeds, in 32 minutes on one core of an AMD EPYC (Zen 4).
 
 kcnn train fashion_best
 """

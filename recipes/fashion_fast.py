@@ -1,6 +1,6 @@
 """How soon can Fashion-MNIST reach 92%?
 
-In one epoch: 92.2% as the mean of 3 seeds, in 11 s on 2 cores of an AMD EPYC (Zen 4).
+In one epoch: 92.2% as the mean of 3 seeds, in 10 s on 2 cores of an AMD EPYC (Zen 4).
 
 kcnn train fashion_fast
 """
