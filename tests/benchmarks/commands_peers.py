@@ -146,7 +146,7 @@ def evaluate():
 
 
 def report():
-    """Scores by class, a confusion matrix and the worst mistakes: a fifth of kcnn's figures."""
+    """Scores by class, a confusion matrix and the worst mistakes: two figures, to kcnn's twelve."""
     from matplotlib import pyplot
     from sklearn import metrics
 
