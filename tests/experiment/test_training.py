@@ -1,5 +1,6 @@
 import signal
 import subprocess
+from functools import partial
 
 import numpy as np
 import pytest
@@ -59,7 +60,11 @@ def test_after_ctrl_c_and_a_kill_a_resumed_run_ends_as_an_unbroken_one(store, tm
 
     def interrupt(how, epochs, *options):
         command = ["env", "PAUSE=1.1", *KCNN, "train", recipe, *options]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        # A background job's children would otherwise ignore Ctrl-C.
+        heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        with subprocess.Popen(
+            command, stderr=subprocess.PIPE, text=True, preexec_fn=heed
+        ) as process:
             wait_for(lambda: any(len(run.history()) >= epochs for run in store.runs()))
             process.send_signal(how)
             return process.communicate()[1], process.returncode
