@@ -37,8 +37,8 @@ def load(name: str) -> ModuleType:
         raise ImportError(f"{name} cannot be imported: {error}") from error
     finally:
         if not gc.get_freeze_count():
-            with sparing_old_objects():  # from now on, they count as old
-                pass
+            gc.freeze()
+            gc.unfreeze()  # which files them in the oldest generation
         gc.enable()
 
 

@@ -50,9 +50,8 @@ class Pretrained(Extractor):
     size: int | None = Field(default=None, ge=8, le=4096)  # the side that images are resized to
     # How many of the backbone's last resolutions the output layer reads; None is 3.
     levels: int | None = Field(default=None, ge=1, le=10)
-    unfreeze: float = Field(
-        default=0.0, ge=0, le=1
-    )  # the share of its layers to fine-tune, from the top
+    # The share of its layers to fine-tune, from the top.
+    unfreeze: float = Field(default=0.0, ge=0, le=1)
     rate_factor: float = Field(default=_RATE_FACTOR, gt=0, le=1)  # lowers the rate for fine-tuning
 
     @model_validator(mode="after")

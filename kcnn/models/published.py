@@ -18,9 +18,8 @@ class Published(Convolutional):
     """The network of a paper on the paper's input. On a smaller one it is narrower, its first
     stride is shorter, and it stops downsampling before nothing is left."""
 
-    width: float | None = Field(
-        default=None, gt=0, le=16
-    )  # scales the filters; None follows the input
+    # Scales the filters; None follows the input.
+    width: float | None = Field(default=None, gt=0, le=16)
 
     @abstractmethod
     def stack(self, x: Tensor) -> Tensor:

@@ -35,9 +35,8 @@ class TCN(Convolutional):
     kind: Literal["tcn"] = "tcn"
     channels: Count = 32
     kernel_size: int = Field(default=3, ge=2, le=1024)
-    levels: int | None = Field(
-        default=None, ge=1, le=24
-    )  # None: as many as it takes to see every step
+    # None: as many as it takes to see every step.
+    levels: int | None = Field(default=None, ge=1, le=24)
     block_dropout: Rate = 0.0  # after each convolution
     head: Head = "last"
     padding: Literal["causal", "same"] = "causal"
